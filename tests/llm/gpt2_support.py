@@ -15,6 +15,9 @@ DTYPES = ("float32", "float16", "bfloat16")
 # Of a logit, where the logits' standard deviation is about 2.
 LOGIT_ERROR = {"float32": 1e-4, "float16": 0.03, "bfloat16": 0.25}
 
+# GPT-2 writes a printable byte as itself, and the 68 others as the characters from U+0100 on.
+BYTE_TOKENS = [chr(code) for code in (*range(33, 127), *range(161, 173), *range(174, 256 + 68))]
+
 SMALL = tw.llm.GPT2Config(
     vocab_size=211, n_positions=96, n_embd=64, n_layer=2, n_head=4, eos_token_id=None
 )

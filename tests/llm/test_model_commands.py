@@ -7,7 +7,7 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from gpt2_support import random_ids, save_model, small
+from gpt2_support import BYTE_TOKENS, random_ids, save_model, small
 from safetensors.numpy import save_file
 
 import tilewright as tw
@@ -16,7 +16,7 @@ from tilewright import cli
 from tilewright.bench.suites.gpt2_reference import reference_logits, seeded_weights
 from tilewright.llm import _quantize
 
-tokenizers = pytest.importorskip("tokenizers")
+pytest.importorskip("tokenizers")
 
 CONFIG = small(vocab_size=260, n_inner=40, eos_token_id=256)  # 40 inputs make no whole blocks
 QUANTIZED = [f"h.{i}.{name}" for i in (0, 1) for name in ("attn.c_attn", "attn.c_proj", "mlp.c_fc")]
@@ -32,7 +32,7 @@ def folder(tmp_path, tensors):
     """A model whose tokens are the bytes and the end of text, with three unused ids."""
     folder = tmp_path / "model"
     folder.mkdir()
-    tokens = [*sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()), "<|endoftext|>"]
+    tokens = [*BYTE_TOKENS, "<|endoftext|>"]
     (folder / "vocab.json").write_text(json.dumps({token: i for i, token in enumerate(tokens)}))
     (folder / "merges.txt").write_text("#version: 0.2\n")
     return save_model(folder, CONFIG, tensors)

@@ -5,13 +5,14 @@ import shutil
 
 import numpy as np
 import pytest
+from gpt2_support import BYTE_TOKENS
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tilewright as tw
 from tilewright.llm._files import resolve
 
-tokenizers = pytest.importorskip("tokenizers")
+pytest.importorskip("tokenizers")
 
 FORMS = {"one_file": ["tokenizer.json"], "two_files": ["vocab.json", "merges.txt"]}
 MERGES = [("#", "#"), ("##", "##"), ("h", "i"), ("Ġ", "hi")]
@@ -19,19 +20,26 @@ HASHES, HI, SPACE_HI, END = 257, 258, 259, 260
 
 
 def write_small(folder, form):
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    tokens = [*alphabet, *map("".join, MERGES), "<|endoftext|>"]
+    tokens = [*BYTE_TOKENS, *map("".join, MERGES), "<|endoftext|>"]
     vocabulary = {token: number for number, token in enumerate(tokens)}
     if form == "two_files":
         (folder / "vocab.json").write_text(json.dumps(vocabulary))
         lines = ["#version: 0.2", *map(" ".join, MERGES)]
         (folder / "merges.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
     else:
-        whole = tokenizers.ByteLevelBPETokenizer(vocabulary, MERGES)
-        whole.add_special_tokens(["<|endoftext|>"])
-        whole.enable_truncation(3)
-        whole.enable_padding(length=8)
-        whole.save(str(folder / "tokenizer.json"))
+        scheme = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+        flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+        padding = {"pad_id": END, "pad_type_id": 0, "pad_token": "<|endoftext|>"}
+        whole = {
+            "version": "1.0",
+            "truncation": {"max_length": 3, "strategy": "LongestFirst", "stride": 0},
+            "padding": {"strategy": {"Fixed": 8}, "direction": "Right", **padding},
+            "added_tokens": [{"id": END, "content": "<|endoftext|>", "special": True, **flags}],
+            "pre_tokenizer": scheme,
+            "decoder": scheme,
+            "model": {"type": "BPE", "vocab": vocabulary, "merges": list(map(" ".join, MERGES))},
+        }
+        (folder / "tokenizer.json").write_text(json.dumps(whole))
     return folder
 
 
@@ -145,11 +153,4 @@ def test_a_damaged_file_is_named(tmp_path, form, name):
         tw.llm.Tokenizer(tmp_path)
     path.unlink()
     with pytest.raises(FileNotFoundError, match=f"has no .*{name}"):
-        tw.llm.Tokenizer(tmp_path)
-
-
-def test_a_library_of_another_major_version_is_refused_by_name(monkeypatch, tmp_path):
-    monkeypatch.setattr("tokenizers.__version__", "1.0.0")
-    (tmp_path / "tokenizer.json").write_text("{}")
-    with pytest.raises(ImportError, match="tokenizers<1"):
         tw.llm.Tokenizer(tmp_path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import operator
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -35,8 +36,6 @@ class Tokenizer:
         settings = _optional_json(folder / "special_tokens_map.json")
         settings |= _optional_json(folder / "tokenizer_config.json")
         self._tokenizer = _load(_main_file(found), settings)
-        self._tokenizer.no_truncation()  # a file may keep the settings of its training run
-        self._tokenizer.no_padding()
 
         config = _optional_json(folder / CONFIG)
         self.bos_token_id = self._special_id("bos", settings, config, _END_OF_TEXT)
@@ -126,49 +125,69 @@ def _main_file(path: Path) -> Path:
 
 
 def _load(path: Path, settings: dict[str, Any]) -> Any:
-    tokenizers = require("tokenizers")
-    if not tokenizers.__version__.startswith("0."):  # 1.0 has another interface
-        raise ImportError(
-            f"tokenizers is at {tokenizers.__version__}; expected a version before 1: "
-            "pip install 'tokenizers<1'"
-        )
-    merges = path.with_name("merges.txt")
-    files = [path, merges] if path.name == "vocab.json" else [path]
+    reader = require("tokenizers").Tokenizer
+    files = [path, path.with_name("merges.txt")] if path.name == "vocab.json" else [path]
     for file in files:
         if not file.exists():
             raise FileNotFoundError(f"{path.parent} has no {file.name}")
         refuse_lfs_pointer(file)
+    added = _added_tokens(path.parent, settings) if len(files) == 2 else {}
     try:
         if len(files) == 1:
-            return tokenizers.Tokenizer.from_file(str(path))
-        tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE.from_file(str(path), str(merges)))
+            tokenizer = _finished(reader.from_file(str(path)))
+        else:
+            tokenizer = _finished(_byte_level(reader, files, added, settings))
     except Exception as error:  # the library raises nothing narrower
         names = " and ".join(map(str, files))
         raise ValueError(f"cannot read a tokenizer from {names}: {error}") from None
 
-    # The rest of what tokenizer.json would say: GPT-2's byte-level scheme, and the added tokens.
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(
-        add_prefix_space=bool(settings.get("add_prefix_space"))
-    )
-    tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    _add_tokens(tokenizer, path.parent, settings)
+    for text, number in added.items():
+        if tokenizer.token_to_id(text) != number:
+            raise ValueError(
+                f"{path.parent}: the added token {text!r} has id {number}, which leaves a gap in "
+                "the vocabulary or is taken"
+            )
     return tokenizer
 
 
-def _add_tokens(tokenizer: Any, folder: Path, settings: dict[str, Any]) -> None:
+def _finished(tokenizer: Any) -> Any:
+    """Without the truncation and padding of its training run, which a file may keep."""
+    if hasattr(tokenizer, "compile"):  # from version 1.0 of the library on
+        tokenizer.truncation = tokenizer.padding = None
+        return tokenizer.compile()
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def _added_tokens(folder: Path, settings: dict[str, Any]) -> dict[str, int]:
     described = settings.get("added_tokens_decoder") or {}
     ids = _optional_json(folder / "added_tokens.json")
-    ids |= {token["content"]: int(number) for number, token in described.items()}
-    tokenizer.add_tokens(sorted(ids, key=ids.__getitem__))
-    for text, number in ids.items():
-        if tokenizer.token_to_id(text) != number:
-            raise ValueError(
-                f"{folder}: the added token {text!r} has id {number}, which leaves a gap in the "
-                "vocabulary or is taken"
-            )
+    return ids | {token["content"]: int(number) for number, token in described.items()}
 
-    special = [_END_OF_TEXT, *(token for token in described.values() if token.get("special"))]
+
+def _byte_level(
+    reader: Any, files: list[Path], added: dict[str, int], settings: dict[str, Any]
+) -> Any:
+    """GPT-2's scheme, as tokenizer.json would put it: every version of the library reads that."""
+    vocabulary = json.loads(files[0].read_bytes())
+    lines = files[1].read_text(encoding="utf-8").splitlines()
+    merges = [line for line in lines if not line.startswith("#version")]
+    scheme = {
+        "type": "ByteLevel",
+        "add_prefix_space": bool(settings.get("add_prefix_space")),
+        "trim_offsets": True,
+    }
+    model = {"type": "BPE", "vocab": vocabulary, "merges": merges}
+    tokenizer = reader.from_str(
+        json.dumps({"version": "1.0", "model": model, "pre_tokenizer": scheme, "decoder": scheme})
+    )
+    tokenizer.add_tokens(sorted(added, key=added.__getitem__))
+
+    described = (settings.get("added_tokens_decoder") or {}).values()
+    special = [_END_OF_TEXT, *(token for token in described if token.get("special"))]
     special += [settings.get(f"{role}_token") for role in ("bos", "eos", "pad", "unk")]
     special += settings.get("additional_special_tokens") or []
-    texts = filter(None, map(_text_of, special))
-    tokenizer.add_special_tokens([t for t in texts if tokenizer.token_to_id(t) is not None])
+    texts = map(_text_of, special)
+    tokenizer.add_special_tokens([text for text in texts if text in vocabulary or text in added])
+    return tokenizer
