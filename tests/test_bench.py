@@ -15,7 +15,7 @@ from tilewright.bench.libraries import (
     TorchLibrary,
     library_with_peers,
 )
-from tilewright.bench.measure import Measurement, RowResult, measure
+from tilewright.bench.measure import Measurement, RowResult, as_alternatives, measure
 from tilewright.bench.reference import sample_of
 from tilewright.bench.spec import Row
 from tilewright.bench.suites import SUITES
@@ -172,6 +172,20 @@ def test_one_slow_case_can_put_a_row_below_its_floor():
     row = dataclasses.replace(ROW, floor_of_each=0.6)
     measurements = [Measurement("case", ratio=ratio) for ratio in (0.5, 4.0)]
     assert RowResult("suite", row, measurements).verdict == "below floor"
+
+
+@pytest.mark.parametrize(
+    ("ratios", "verdicts"),
+    [
+        ([0.5, 1.0], ["meets the other floor", "meets floor"]),
+        ([1.2, 0.5], ["meets goal", "meets the other floor"]),
+        ([0.5, 0.5], ["below floor", "below floor"]),
+        ([0.5, None], ["below floor", None]),
+    ],
+)
+def test_one_of_two_floors_can_be_enough(ratios, verdicts):
+    results = [RowResult("suite", ROW, [Measurement("case", ratio=ratio)]) for ratio in ratios]
+    assert [result.verdict for result in as_alternatives(results)] == verdicts
 
 
 def test_the_sides_take_turns_and_outliers_do_not_count():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright._selftest.formula import Formula, Operands, Pair
-from tilewright.bench.reference import gelu_tanh
+from tilewright.bench.reference import ACTIVATIONS, gelu_tanh
 from tilewright.bench.spec import Case
 from tilewright.bench.suites import pointwise
 from tilewright.bench.suites.fused import Geglu, LinearBiasGelu
@@ -25,12 +24,6 @@ MODES = [("float16", None), ("bfloat16", None), ("float64", None)] + [
     ("float32", precision) for precision in ("fp32", "tf32", "tf32x3")
 ]
 
-ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
-    "relu": lambda x: np.maximum(x, 0),
-    "gelu": lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2,
-    "gelu_tanh": gelu_tanh,
-    "silu": lambda x: x / (1 + np.exp(-x)),
-}
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{name: ACTIVATIONS[name] for name in ("relu", "silu")},
     "gelu": gelu_tanh,

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright._selftest.dense import ACTIVATIONS
 from tilewright._selftest.formula import E2M1, Formula, Operands, Pair
 from tilewright.bench.libraries import Float64Array
+from tilewright.bench.reference import ACTIVATIONS
 from tilewright.bench.spec import Case
 
 Draw = Callable[..., tuple[Any, Float64Array]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 import tilewright as tw
 from tilewright.bench import report, table
 from tilewright.bench.libraries import TilewrightLibrary, has_torch_with_cuda
-from tilewright.bench.measure import RowResult, measure
+from tilewright.bench.measure import RowResult, as_alternatives, measure
 from tilewright.bench.spec import Row
 from tilewright.bench.suites import SUITES
 from tilewright.bench.worker import Worker
@@ -41,6 +42,8 @@ def select_rows(names: Sequence[str], device: str) -> list[tuple[str, Row]]:
                 selected.append((suite, row))
             elif names:
                 raise ValueError(f"the row {row.name!r} needs PyTorch with CUDA")
+    if idle := set(names) - {name for suite, row in selected for name in (suite, row.name)}:
+        raise ValueError(f"the suite {min(idle)!r} needs a GPU, and the device is {device}")
     return selected
 
 
@@ -70,15 +73,20 @@ def run_bench(
     results: list[RowResult] = []
     with contextlib.closing(Worker(rounds, timeout)) as worker, _progress(console) as progress:
         task = progress.add_task("", total=sum(len(row.cases) for _, row in rows))
-        for suite, row in rows:
+
+        def measured(suite: str, row: Row) -> RowResult:
             result = RowResult(suite, row, [])
             for case in row.cases:
                 progress.update(task, description=case.label)
                 result.measurements.append(worker.measure(row, case))
                 progress.advance(task)
-            results.append(result)
-            for line in table.bench_lines(result):
-                console.print(line, soft_wrap=True)
+            return result
+
+        for _, group in itertools.groupby(rows, lambda item: item[1].either or item[1].name):
+            for result in as_alternatives([measured(*item) for item in group]):
+                results.append(result)
+                for line in table.bench_lines(result):
+                    console.print(line, soft_wrap=True)
             if json_path:  # after every row, so that an interrupted run keeps what it has
                 report.write_json(json_path, run, results)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import statistics
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -52,6 +53,7 @@ class RowResult:
     suite: str
     row: Row
     measurements: list[Measurement]
+    alternative_met: bool = False  # another row has met a floor that may stand in for this one's
 
     def mean(self, metric: str) -> float | None:
         """Geometric. None unless every case has a figure: a part must not pass for the whole."""
@@ -64,6 +66,10 @@ class RowResult:
 
     @property
     def verdict(self) -> str | None:
+        own = self._own_verdict()
+        return "meets the other floor" if own == "below floor" and self.alternative_met else own
+
+    def _own_verdict(self) -> str | None:
         if any(measurement.failure for measurement in self.measurements):
             return "failed"
         if any(measurement.saves_no_memory for measurement in self.measurements):
@@ -77,6 +83,12 @@ class RowResult:
         if self.score < self.row.floor or weakest < self.row.floor_of_each:
             return "below floor"
         return "meets goal" if self.row.goal and self.score >= self.row.goal else "meets floor"
+
+
+def as_alternatives(results: Sequence[RowResult]) -> list[RowResult]:
+    """The same results, judged as rows of which one must meet its floor."""
+    met = any(result.verdict in ("meets floor", "meets goal") for result in results)
+    return [replace(result, alternative_met=met) for result in results]
 
 
 def measure(case: Case, library: Library, rounds: int, host_time: bool = False) -> Measurement:

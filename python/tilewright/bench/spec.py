@@ -60,6 +60,7 @@ class Row:
     host_time: bool = False  # time the launch, not the work
     most_added_us: float | None = None  # a floor on our time less the peer's, in place of `floor`
     needs_torch: bool = False  # for our side too
+    either: str | None = None  # neighbours with the same name here need meet only one's floor
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from tilewright.bench.measure import Measurement, RowResult
 VERDICT_STYLE = {
     "meets goal": "bold green",
     "meets floor": "green",
+    "meets the other floor": "green",
     "below floor": "yellow",
     "failed": "bold red",
 }

@@ -10,18 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.bench.libraries import Float64Array, NumpyLibrary
+from tilewright.bench.reference import ACTIVATIONS
 from tilewright.llm import GPT2Config
 
 Tensors = Mapping[str, NDArray[Any]]
 
-_ACTIVATIONS = {
-    "gelu_new": lambda x: (
-        x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    ),
-    "gelu": lambda x: x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2))),
-    "relu": lambda x: np.maximum(x, 0),
-    "silu": lambda x: x / (1 + np.exp(-x)),
-}
+_ACTIVATIONS = {**ACTIVATIONS, "gelu_new": ACTIVATIONS["gelu_tanh"]}
 
 
 def seeded_weights(config: GPT2Config, dtype: str = "float32") -> dict[str, NDArray[Any]]:
@@ -73,7 +67,7 @@ def reference_logits(config: GPT2Config, tensors: Tensors, ids: Sequence[int]) -
         odds = np.exp(scores - scores.max(-1, keepdims=True))
         return (odds / odds.sum(-1, keepdims=True) @ v).transpose(1, 0, 2).reshape(len(ids), -1)
 
-    activate: Any = _ACTIVATIONS[config.activation_function]
+    activate = _ACTIVATIONS[config.activation_function]
     x = tensors["wte.weight"][list(ids)].astype(np.float64) + wide("wpe.weight")[: len(ids)]
     for index in range(config.n_layer):
         at = f"h.{index}."

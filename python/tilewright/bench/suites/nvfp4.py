@@ -47,7 +47,7 @@ ROWS = [
     ),
     Row("moe", "a whole layer, NVFP4 weights", "PyTorch", [Moe(*size) for size in EVERY_SIZE]),
     Row(
-        "nvfp4-cpu",
+        "cpu-nvfp4",
         "CPU, NVFP4 grouped",
         "NumPy on float32 weights",
         [Grouped(SMALL, tokens, dtype="float32") for tokens in (1, 256)],

@@ -88,7 +88,7 @@ ROWS = [
         floor_of_each=1,
     ),
     Row("qr-solve", "triangular systems and least squares", "PyTorch", SOLVES),
-    Row("qr-cpu", "CPU, QR", "NumPy", ON_CPU, device="cpu"),
+    Row("cpu-qr", "CPU, QR", "NumPy", ON_CPU, device="cpu"),
 ]
 
 DEMO: dict[str, list[Case]] = {

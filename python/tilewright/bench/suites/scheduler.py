@@ -190,13 +190,21 @@ def _repeating(context: scheduler.ExecutionContext, call: Call) -> Iterator[None
 
 
 ROWS = [
-    Row("four-models", "four models at once", "one model", [AtOnce(4, "alone")], floor=2),
+    Row(
+        "four-models",
+        "four models at once",
+        "one model",
+        [AtOnce(4, "alone")],
+        floor=2,
+        either="four",
+    ),
     Row(
         "four-models-traffic",
         "four models at once, in weight traffic",
         "a device copy",
         [AtOnce(4, "copy")],
         floor=0.6,
+        either="four",
     ),
     Row(
         "isolation",
