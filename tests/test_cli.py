@@ -97,6 +97,8 @@ def test_bench_writes_a_table_json_and_a_chart(tmp_path):
         (["demo", "--device", "cpu"], {"TILEWRIGHT_ALLOW_TF32": "2"}, "TILEWRIGHT_ALLOW_TF32"),
         (["bench", "matmull", "--device", "cpu"], {}, "fused"),
         (["bench", "skinny", "--device", "cpu"], {}, "needs a GPU"),
+        (["bench", "scheduler", "--device", "cpu"], {}, "needs a GPU"),
+        (["bench", "--round", "1"], {}, "--round"),
         (["bench", "--rounds", "0"], {}, "positive"),
         (["bench", "--json", "absent/run.json"], {}, "absent"),
         (["bench", "--json", "/"], {}, "folder"),
