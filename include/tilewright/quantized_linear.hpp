@@ -19,6 +19,18 @@ TW_API void linear(const Operand& x, const Operand& weight, const TensorView& ou
                    const LinearOptions& options = {}, StreamRef stream = {},
                    std::string_view op = "linear");
 
+inline void linear_bias_gelu(const Operand& x, const Operand& weight, const TensorView& bias,
+                             const TensorView& out, const MatmulOptions& options = {},
+                             StreamRef stream = {}) {
+  linear(x, weight, out,
+         {.bias = bias, .activation = Activation::GeluTanh, .precision = options.precision}, stream,
+         "linear_bias_gelu");
+}
+
+/// Checks x [..., K] against w_gate [N, K], dense or quantized, and returns [..., N].
+TW_API Dims gated_linear_shape(const Operand& x, const Operand& w_gate,
+                               std::string_view op = "gated_linear");
+
 /// The two weights are both quantized or both dense.
 TW_API void gated_linear(const Operand& x, const Operand& w_gate, const Operand& w_up,
                          const TensorView& out, Activation activation,

@@ -66,7 +66,8 @@ nb::object call_gated(std::string_view op, nb::handle x, nb::handle w_gate, nb::
     const auto& input = read(call, "x", x);
     const auto& gate = weight_of(call, input, "w_gate", w_gate);
     const auto& up = weight_of(call, input, "w_up", w_up);
-    const TensorView& result = call.result(linear_shape(input, gate, op), result_dtype(input), out);
+    const TensorView& result =
+        call.result(gated_linear_shape(input, gate, op), result_dtype(input), out);
     return call.run([&](StreamRef stream) {
       gated_linear(input, gate, up, result, activation, options, stream, op);
     });

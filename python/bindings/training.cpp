@@ -3,6 +3,7 @@
 
 #include "call.hpp"
 #include "module.hpp"
+#include "tilewright/quantized_linear.hpp"
 
 namespace tilewright::python {
 namespace {
@@ -40,7 +41,7 @@ nb::object call_gated_forward(nb::handle x, nb::handle w_gate, nb::handle w_up,
   const TensorView& input = call.input("x", x);
   const TensorView& gate_weights = call.input("w_gate", w_gate);
   const TensorView& up_weights = call.input("w_up", w_up);
-  const Dims shape = linear_shape(input, gate_weights, kOp);
+  const Dims shape = gated_linear_shape(input, gate_weights, kOp);
   const TensorView& out = call.result(shape, input.dtype);
   const TensorView& gate = call.result(shape, input.dtype);
   const TensorView& up = call.result(shape, input.dtype);

@@ -1,8 +1,8 @@
 #include "tilewright/linear.hpp"
 
 #include "core/text.hpp"
-#include "ops/checks.hpp"
 #include "ops/gemm/product.hpp"
+#include "ops/linear.hpp"
 #include "tilewright/training.hpp"
 
 namespace tilewright {
@@ -12,19 +12,6 @@ void check_input(std::string_view op, const TensorView& x, ops::Argument input) 
   ops::check_floating(op, input);
   ops::check_same_device(op, {"x", x}, input);
   ops::check_same_dtype(op, {"x", x}, input);
-}
-
-Dims checked_shape(std::string_view op, const TensorView& x, ops::Argument weight) {
-  ops::check_floating(op, {"x", x});
-  check_input(op, x, weight);
-  if (x.rank() == 0) throw ValueError(concat(op, ": x has shape (); expected [..., K]"));
-  if (weight.view.rank() != 2 || weight.view.shape[1] != x.shape[-1]) {
-    throw ValueError(concat(op, ": ", weight.name, " has shape ", weight.view.shape,
-                            "; expected (N, ", x.shape[-1], ") for x of shape ", x.shape));
-  }
-  Dims shape = x.shape;
-  shape[-1] = weight.view.shape[0];
-  return shape;
 }
 
 // `view` over the leading axes of `leading`, followed by its own last `own` axes. A single vector
@@ -37,7 +24,7 @@ TensorView spread(const TensorView& view, const Dims& leading, int own) {
 
 ops::Product plain_product(std::string_view op, const TensorView& x, ops::Argument weight,
                            const TensorView& out) {
-  ops::check_output(op, {"x", x}, {"out", out}, checked_shape(op, x, weight));
+  ops::check_output(op, {"x", x}, {"out", out}, ops::layer_shape(op, x, weight));
   ops::check_floating(op, {"out", out});
   return {op, spread(x, x.shape, 1), spread(weight.view, x.shape, 2), spread(out, x.shape, 1)};
 }
@@ -65,10 +52,7 @@ void run_linear(const TensorView& x, const TensorView& weight, const TensorView&
   TensorView bias, residual, kept;
   if (options.bias) {
     check_input(op, x, {"bias", *options.bias});
-    if (options.bias->shape != Dims{weight.shape[0]}) {
-      throw ValueError(concat(op, ": bias has shape ", options.bias->shape, "; expected ",
-                              Dims{weight.shape[0]}, ", one value for each row of weight"));
-    }
+    ops::check_bias_shape(op, options.bias->shape, weight.shape[0]);
     bias = spread(*options.bias, x.shape, 1);
     product.bias = &bias;
   }
@@ -114,6 +98,30 @@ void run_gated(const TensorView& x, const TensorView& w_gate, const TensorView& 
 
 }  // namespace
 
+Dims ops::layer_shape(std::string_view op, const Dims& x, std::string_view name,
+                      const Dims& weight) {
+  if (x.empty()) throw ValueError(concat(op, ": x has shape (); expected [..., K]"));
+  if (weight.size() != 2 || weight[1] != x[-1]) {
+    throw ValueError(concat(op, ": ", name, " has shape ", weight, "; expected (N, ", x[-1],
+                            ") for x of shape ", x));
+  }
+  Dims shape = x;
+  shape[-1] = weight[0];
+  return shape;
+}
+
+Dims ops::layer_shape(std::string_view op, const TensorView& x, Argument weight) {
+  check_floating(op, {"x", x});
+  check_input(op, x, weight);
+  return layer_shape(op, x.shape, weight.name, weight.view.shape);
+}
+
+void ops::check_bias_shape(std::string_view op, const Dims& bias, std::int64_t n) {
+  if (bias.size() == 1 && bias[0] == n) return;
+  throw ValueError(concat(op, ": bias has shape ", bias, "; expected ", Dims{n},
+                          ", one value for each row of weight"));
+}
+
 Activation parse_activation(std::string_view name, std::string_view op) {
   if (name == "relu") return Activation::Relu;
   if (name == "gelu") return Activation::Gelu;
@@ -124,7 +132,7 @@ Activation parse_activation(std::string_view name, std::string_view op) {
 }
 
 Dims linear_shape(const TensorView& x, const TensorView& weight, std::string_view op) {
-  return checked_shape(op, x, {op.starts_with("linear") ? "weight" : "w_gate", weight});
+  return ops::layer_shape(op, x, {"weight", weight});
 }
 
 void linear(const TensorView& x, const TensorView& weight, const TensorView& out,

@@ -1,11 +1,11 @@
 // A layer with an NVFP4 operand is a grouped product whose groups all take the one weight.
 #include "tilewright/quantized_linear.hpp"
 
-#include "core/text.hpp"
 #include "ops/gemm/product.hpp"
 #include "ops/grouped/operands.hpp"
 #include "ops/grouped/run.hpp"
 #include "ops/grouped/staging.hpp"
+#include "ops/linear.hpp"
 #include "runtime/devices.hpp"
 
 namespace tilewright {
@@ -33,15 +33,15 @@ const TensorView& dense(const Operand& operand) { return std::get<TensorView>(op
 
 Dims checked_shape(std::string_view op, const Input& x, const Input& weight) {
   ops::check_together(op, {&x, &weight});
-  if (x.shape().empty()) throw ValueError(concat(op, ": x has shape (); expected [..., K]"));
-  if (weight.shape().size() != 2 || weight.shape()[1] != x.shape()[-1]) {
-    throw ValueError(concat(op, ": ", weight.name(), " has shape ", weight.shape(),
-                            "; expected (N, ", x.shape()[-1], ") for x of shape ", x.shape()));
-  }
+  const Dims shape = ops::layer_shape(op, x.shape(), weight.name(), weight.shape());
   ops::check_sizes(op, weight.name(), weight.shape());
-  Dims shape = x.shape();
-  shape[-1] = weight.shape()[0];
   return shape;
+}
+
+Dims checked_shape(std::string_view op, const Operand& x, std::string_view name,
+                   const Operand& weight) {
+  if (are_dense(x, weight)) return ops::layer_shape(op, dense(x), {name, dense(weight)});
+  return checked_shape(op, {op, "x", x}, {op, name, weight});
 }
 
 // x as one matrix of rows, apart from its global scale, which stays one for each matrix.
@@ -73,10 +73,7 @@ void run(const Layer& layer, const TensorView& out, StreamRef stream) {
   ops::check_floating(op, {"out", out});
   const DType dtype = ops::check_together(op, {&x, &weight, up, bias, residual});
   if (up != nullptr) ops::check_gated_weights(op, weight, *up);
-  if (bias != nullptr && bias->shape() != Dims{out.shape[-1]}) {
-    throw ValueError(concat(op, ": bias has shape ", bias->shape(), "; expected ",
-                            Dims{out.shape[-1]}, ", one value for each row of weight"));
-  }
+  if (bias != nullptr) ops::check_bias_shape(op, bias->shape(), out.shape[-1]);
   std::optional<TensorView> added;
   if (residual != nullptr) added = ops::broadcast_to(op, residual->argument(), out.shape);
   ops::resolve_precision(op, precision, dtype);
@@ -107,9 +104,11 @@ void run(const Layer& layer, const TensorView& out, StreamRef stream) {
 DType result_dtype(const Operand& x) { return are_dense(x) ? dense(x).dtype : DType::BFloat16; }
 
 Dims linear_shape(const Operand& x, const Operand& weight, std::string_view op) {
-  if (are_dense(x, weight)) return linear_shape(dense(x), dense(weight), op);
-  return checked_shape(op, {op, "x", x},
-                       {op, op.starts_with("linear") ? "weight" : "w_gate", weight});
+  return checked_shape(op, x, "weight", weight);
+}
+
+Dims gated_linear_shape(const Operand& x, const Operand& w_gate, std::string_view op) {
+  return checked_shape(op, x, "w_gate", w_gate);
 }
 
 void linear(const Operand& x, const Operand& weight, const TensorView& out,

@@ -76,6 +76,9 @@ TEST_P(QuantizedLinear, ScalesGateAndUpApart) {
   EXPECT_NEAR(out.values()[7], 14.093, 1e-3);
   geglu(x.view(), gate.view(), up.view(), out.view());
   EXPECT_NEAR(out.values()[7], 15.637, 1e-3);
+  const Array bias = array(Values(8, -1), {8}, DType::BFloat16);
+  linear_bias_gelu(x.view(), gate.view(), bias.view(), out.view());
+  EXPECT_NEAR(out.values()[7], reference_activation(Activation::GeluTanh, 1), 1e-3);
 }
 
 TEST_P(QuantizedLinear, SumsBeyondTheRangeOfFloat16) {
@@ -107,6 +110,10 @@ TEST_P(QuantizedLinear, ErrorsLeaveOutUntouched) {
   const Array out = poisoned({4, 4}, DType::Float16);
   EXPECT_TRUE(throws<ValueError>([&] { linear(out.view(), weight.view(), out.view()); },
                                  {"linear", "(4, 32)", "(N, 4)"}));
+  EXPECT_TRUE(throws<ValueError>([&] { gated_linear_shape(out.view(), weight.view()); },
+                                 {"gated_linear: w_gate"}));
+  EXPECT_TRUE(throws<ValueError>([&] { linear_shape(out.view(), x.view(), "my_layer"); },
+                                 {"my_layer: weight"}));
   EXPECT_TRUE(throws<TypeError>([&] { linear(wide.view(), weight.view(), out.view()); },
                                 {"x", "float64", "bfloat16"}));
   EXPECT_TRUE(throws<TypeError>([&] { geglu(x.view(), weight.view(), x.view(), out.view()); },
