@@ -8,21 +8,11 @@
 #include <vector>
 
 #include "tilewright/activation.hpp"
-#include "tilewright/quantize.hpp"
+#include "tilewright/layer_weights.hpp"
 
 namespace tilewright {
 
 class Context;
-
-struct NormWeights {
-  TensorView weight;  ///< [width]
-  TensorView bias;
-};
-
-struct LinearWeights {
-  Operand weight;  ///< [out, in], which is the transpose of what GPT-2's checkpoints hold
-  std::optional<TensorView> bias{};
-};
 
 struct Gpt2Block {
   NormWeights attention_norm;

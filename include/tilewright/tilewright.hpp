@@ -9,6 +9,7 @@
 #include "tilewright/error.hpp"
 #include "tilewright/gpt2.hpp"
 #include "tilewright/grouped.hpp"
+#include "tilewright/layer_weights.hpp"
 #include "tilewright/linalg.hpp"
 #include "tilewright/linear.hpp"
 #include "tilewright/matmul.hpp"

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "core/decoder_problem.hpp"
-#include "tilewright/gpt2.hpp"
+#include "tilewright/layer_weights.hpp"
 
 namespace tilewright::ops {
 
