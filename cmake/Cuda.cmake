@@ -32,13 +32,13 @@ if(nvcc)
   endif()
 endif()
 
-if(NOT nvcc_release OR nvcc_release VERSION_LESS 12.0)
+if(NOT nvcc_release OR nvcc_release VERSION_LESS 12.1)
   if(nvcc_release)
     set(TILEWRIGHT_NO_CUDA_REASON "nvcc was release ${nvcc_release}")
   else()
     set(TILEWRIGHT_NO_CUDA_REASON "no working nvcc was found")
   endif()
-  string(CONCAT advice "The GPU tiers need nvcc 12.0 or later, which is looked for in CUDACXX, "
+  string(CONCAT advice "The GPU tiers need nvcc 12.1 or later, which is looked for in CUDACXX, "
                        "CUDA_HOME, PATH and /usr/local/cuda. TILEWRIGHT_ARCHS=none asks for the "
                        "CPU tier alone.")
   if(NOT requested_archs STREQUAL "")
@@ -59,6 +59,9 @@ set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 enable_language(CUDA)
+# This nvcc's own runtime. CMake would prefer that of another toolkit in a system folder.
+find_library(CUDA_cudart_static_LIBRARY cudart_static NO_DEFAULT_PATH
+             PATHS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})
 find_package(CUDAToolkit REQUIRED)
 
 execute_process(COMMAND "${nvcc}" --list-gpu-code OUTPUT_VARIABLE known_archs)

@@ -47,7 +47,7 @@ Build Build::current() {
 std::string driver_obstacle(const Build& build, int driver_version) {
   if (build.cuda_version == 0) {
     return concat("Tilewright was built without CUDA (", build.why_no_cuda,
-                  "); for the GPU tiers, build it again with nvcc 12.0 or later on PATH");
+                  "); for the GPU tiers, build it again with nvcc 12.1 or later on PATH");
   }
   if (driver_version == 0) return "no NVIDIA driver was found; install one to use a GPU";
   if (driver_version / 1000 < build.cuda_version / 1000) {
