@@ -22,10 +22,6 @@ install(TARGETS tilewright LIBRARY DESTINATION tilewright COMPONENT python EXCLU
 tilewright_install_blas(tilewright tilewright/licenses COMPONENT python EXCLUDE_FROM_ALL)
 
 file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS python/bindings/*.cpp)
-if(NOT binding_sources)
-  return()
-endif()
-
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
@@ -35,3 +31,8 @@ target_link_libraries(_core PRIVATE tilewright)
 target_compile_options(_core PRIVATE ${TILEWRIGHT_WARNINGS})
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN")
 install(TARGETS _core LIBRARY DESTINATION tilewright COMPONENT python EXCLUDE_FROM_ALL)
+
+# nanobind is compiled into the module, so its notice goes with it.
+file(GLOB_RECURSE nanobind_notices "${nanobind_ROOT}/../../nanobind-*/LICENSE*")
+install(FILES ${nanobind_notices} DESTINATION tilewright/licenses/nanobind
+        COMPONENT python EXCLUDE_FROM_ALL)

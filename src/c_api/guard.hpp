@@ -24,7 +24,8 @@ class Arguments {
   }
 
   /// A struct that starts with its size. None has grown yet; when one does, this is the place to
-  /// accept its older sizes and to treat the missing fields as zero.
+  /// accept its older sizes and to treat the missing fields as zero. A new field must start at the
+  /// old size or beyond it: older callers leave their tail padding uninitialised.
   template <class Struct>
   Struct& sized(std::string_view name, Struct* pointer) const {
     check_size(name, required(name, pointer).struct_size, sizeof(Struct));
