@@ -1,8 +1,7 @@
 """Tensor-core kernels for every shape, on NVIDIA GPUs and the CPU."""
 
-import importlib
-from types import ModuleType
-from typing import TYPE_CHECKING
+import importlib as _importlib
+import typing as _typing
 
 from tilewright import linalg, ops
 from tilewright._core import (
@@ -103,13 +102,19 @@ __all__ = [
 ]
 __all__ += ops.__all__
 
-if TYPE_CHECKING:
+_IMPORTED_AT_FIRST_USE = ("llm", "scheduler")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_IMPORTED_AT_FIRST_USE]
+
+
+if _typing.TYPE_CHECKING:
     from tilewright import llm as llm
     from tilewright import scheduler as scheduler
 else:
 
-    def __getattr__(name: str) -> ModuleType:
-        """Imports the larger subpackages at their first use."""
-        if name in ("llm", "scheduler"):
-            return importlib.import_module(f"tilewright.{name}")
+    def __getattr__(name: str) -> object:
+        if name in _IMPORTED_AT_FIRST_USE:
+            return _importlib.import_module(f"tilewright.{name}")
         raise AttributeError(f"module 'tilewright' has no attribute {name!r}")

@@ -26,3 +26,7 @@ def qr(a: Any, mode: str = "reduced", *, precision: str | None = None) -> QRResu
 
 
 make_overridable(globals(), set(__all__) - {"QRResult"})
+
+
+def __dir__() -> list[str]:
+    return __all__

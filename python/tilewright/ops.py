@@ -62,3 +62,7 @@ __all__ = [
 ]
 
 make_overridable(globals(), __all__)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -191,3 +191,7 @@ def stats() -> dict[str, ContextStats]:
     """Each context's, by name."""
     with _contexts_lock:
         return {name: context.stats() for name, context in _contexts.items()}
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -17,3 +17,7 @@ __all__ = [
     "Tokenizer",
     "load_safetensors",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -27,3 +27,7 @@ __all__ = [
     "replace_mlps",
     "tensor_parallel",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__
