@@ -5,7 +5,6 @@ import pickle
 import re
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import tilewright as tw
@@ -34,5 +33,8 @@ def test_the_manual_has_every_public_name(module):
 
 
 def test_a_pickle_names_no_private_module():
-    q = tw.quantize(np.ones((1, 16), np.float32))
-    assert b"tilewright._" not in pickle.dumps(q)
+    a = tw.ones((1, 16), device="cpu")
+    for value in (a, a.dtype, tw.quantize(a), tw.linalg.qr(a), tw.KernelType.FP32_FMA):
+        data = pickle.dumps(value)
+        assert b"tilewright._" not in data
+        assert type(pickle.loads(data)) is type(value)

@@ -102,6 +102,10 @@ __all__ = [
 ]
 __all__ += ops.__all__
 
+# Pickles keep the name of a class's module, so it must be a public one.
+for _class in (Array, DType, KernelType, QuantizedTensor):
+    _class.__module__ = __name__
+
 _IMPORTED_AT_FIRST_USE = ("llm", "scheduler")
 
 

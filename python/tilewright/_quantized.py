@@ -27,7 +27,6 @@ class QuantizedTensor:
     The arrays are shared, not copied. A part may be replaced: each op checks them all again.
     """
 
-    __module__ = "tilewright"  # the name that pickles keep
     __slots__ = ("__weakref__", "global_scale", "input_scale", "packed", "scales")
 
     def __init__(
