@@ -47,7 +47,7 @@ using Tile = T[kSide][kSide + ceil_div(4, sizeof(T))];
 template <int kWidth, class T>
 TW_DEVICE void read_rows(const Window<const T>& source, Tile<T>& tile) {
   using Mine = Share<kWidth>;
-  const Mine mine;
+  const Mine mine{};
   const T* from = source.data + mine.row * source.pitch + mine.column;
   Packed<T, kWidth> groups[Mine::kSteps] = {};
 #pragma unroll
@@ -68,7 +68,7 @@ TW_DEVICE void read_rows(const Window<const T>& source, Tile<T>& tile) {
 template <int kWidth, class T>
 TW_DEVICE void write_columns(const Tile<T>& tile, const Window<T>& out) {
   using Mine = Share<kWidth>;
-  const Mine mine;
+  const Mine mine{};
   T* to = out.data + mine.row * out.pitch + mine.column;
 #pragma unroll
   for (int step = 0; step < Mine::kSteps; ++step, to += Mine::kRowStep * out.pitch) {
