@@ -9,6 +9,7 @@ set(TILEWRIGHT_ARCHS "$ENV{TILEWRIGHT_ARCHS}" CACHE STRING
 set(TILEWRIGHT_BLAS system CACHE STRING "Whose OpenBLAS: system, or wheel (scipy-openblas32's)")
 option(TILEWRIGHT_PYTHON "Build the Python package, importable from <build>/python" OFF)
 option(TILEWRIGHT_TESTS "Build the C and C++ tests" OFF)
+option(TILEWRIGHT_SANITIZE "Build host code with ASan and UBSan" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
@@ -22,6 +23,12 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(TILEWRIGHT_WARNINGS -Wall -Wextra)
+
+if(TILEWRIGHT_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};-D_GLIBCXX_ASSERTIONS>")
+  add_link_options(${sanitizers})
+endif()
 
 find_package(Threads REQUIRED)
 if(TILEWRIGHT_PYTHON)

@@ -2,6 +2,7 @@
 #
 #   make demo     run real products on the best device that is here
 #   make test     the C and C++ tests, then the Python tests
+#   make sanitize the C and C++ tests of the CPU tier, under ASan and UBSan
 #   make lint     clang-format, ruff, mypy and clang-tidy
 #   make format   apply clang-format and ruff
 #   make bundle   bundle/, which runs the tests and benchmarks on an offline host with this PYTHON
@@ -25,7 +26,7 @@ export CMAKE_CUDA_COMPILER_LAUNCHER ?= ccache
 endif
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 
-.PHONY: demo build test lint format bundle clean
+.PHONY: demo build test sanitize lint format bundle clean
 .NOTPARALLEL:
 
 demo: build
@@ -42,6 +43,15 @@ test: $(VENV)/.has-test build
 	PATH="$(BIN):$$PATH" cmake --build $(BUILD) --target tests
 	PATH="$(BIN):$$PATH" ctest --test-dir $(BUILD) --output-on-failure
 	PATH="$(BIN):$$PATH" python -m pytest $(PYTEST_ARGS)
+
+# Unoptimised, because compiling takes far longer than the tests do.
+sanitize: $(VENV)/.has-base
+	PATH="$(BIN):$$PATH" cmake -S . -B build/sanitize -G Ninja -DPython_EXECUTABLE="$(BIN)/python" \
+	  -DTILEWRIGHT_SANITIZE=ON -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_ARCHS=none -DTILEWRIGHT_BLAS=wheel \
+	  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1
+	PATH="$(BIN):$$PATH" cmake --build build/sanitize --target tests
+	PATH="$(BIN):$$PATH" ctest --test-dir build/sanitize --output-on-failure --tests-regex _tests \
+	  --parallel 2
 
 lint: $(VENV)/.has-lint build
 	"$(BIN)/clang-format" --dry-run --Werror $(CXX_SOURCES)

@@ -18,11 +18,13 @@ function(tilewright_add_tests folder)
   add_executable(${name} EXCLUDE_FROM_ALL ${sources})
   target_include_directories(${name} PRIVATE .)
   target_link_libraries(${name} PRIVATE ${ARGN} GTest::gtest_main)
-  target_compile_options(${name} PRIVATE ${TILEWRIGHT_WARNINGS} -O1)  # compiles sooner
+  target_compile_options(${name} PRIVATE ${TILEWRIGHT_WARNINGS} $<$<CONFIG:Release>:-O1>)  # sooner
   set_target_properties(${name} PROPERTIES INSTALL_RPATH "$ORIGIN/../tilewright")
   install(TARGETS ${name} DESTINATION bin COMPONENT tests EXCLUDE_FROM_ALL)
   add_dependencies(tests ${name})
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  # Some tests run out of memory on purpose.
+  set_property(TEST ${name} PROPERTY ENVIRONMENT ASAN_OPTIONS=allocator_may_return_null=1)
 endfunction()
 
 # From an archive the linker takes only what a test uses, and so not a second copy of the kernels.
