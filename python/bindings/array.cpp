@@ -108,8 +108,10 @@ void bind_properties(nb::class_<Array>& type) {
       .def_prop_ro("device", [](const Array& self) { return to_string(self.view.device); })
       .def_prop_ro("ndim", [](const Array& self) { return self.view.rank(); })
       .def_prop_ro("size", [](const Array& self) { return self.view.numel(); })
-      .def_prop_ro("nbytes",
-                   [](const Array& self) { return self.view.numel() * size_of(self.view.dtype); })
+      .def_prop_ro("nbytes",  // in Python's integers, since a broadcast array's can pass 2^63
+                   [](const Array& self) {
+                     return nb::int_(self.view.numel()) * nb::int_(size_of(self.view.dtype));
+                   })
       .def("__len__", length)
       .def("__repr__", represent);
 }

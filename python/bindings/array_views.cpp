@@ -119,7 +119,11 @@ Array joined(std::string_view op, const std::vector<Array>& parts, int axis) {
   const TensorView& first = parts.front().view;
   Dims shape = first.shape;
   shape[axis] = 0;
-  for (const Array& part : parts) shape[axis] += part.view.shape[axis];
+  for (const Array& part : parts) {
+    if (__builtin_add_overflow(shape[axis], part.view.shape[axis], &shape[axis])) {
+      throw MemoryError(message(op, ": the result is too large for any memory"));
+    }
+  }
 
   Array result = empty_array(shape, first.dtype, first.device);
   Array slot = result;
@@ -200,7 +204,9 @@ Array concatenate(nb::handle arrays, std::int64_t axis) {
 Array stack(nb::handle arrays, std::int64_t axis) {
   constexpr std::string_view kOp = "stack";
   std::vector<Array> parts = parts_of(kOp, arrays);
-  const int along = resolved_axis(kOp, axis, parts.front().view.rank() + 1);
+  const int rank = parts.front().view.rank() + 1;
+  check_rank({kOp, "the result"}, rank);
+  const int along = resolved_axis(kOp, axis, rank);
   for (const Array& part : parts) {
     if (part.view.shape != parts.front().view.shape) throw_mismatch(kOp, parts, part, "");
   }

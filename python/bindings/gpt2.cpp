@@ -69,14 +69,6 @@ TokenIds ids_argument(std::string_view op, nb::handle ids) {
   return read;
 }
 
-double number_argument(Name name, nb::handle number) {
-  double value = 0;
-  if (PyBool_Check(number.ptr()) || !nb::try_cast(number, value)) {
-    throw TypeError(message(name, " is ", nb::repr(number).c_str(), "; expected a number"));
-  }
-  return value;
-}
-
 // A model, and the arrays that it reads.
 class ArrayGpt2 {
  public:

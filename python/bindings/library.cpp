@@ -121,12 +121,6 @@ Library& library_of(Name name, nb::handle object) {
                           "another library with DLPack"));
 }
 
-void check_rank(Name name, std::int64_t rank) {
-  if (rank < 0 || rank > kMaxRank) {
-    throw ValueError(message(name, " has ", rank, " axes; expected at most ", kMaxRank));
-  }
-}
-
 bool set_byte_strides(TensorView& view, const Dims& byte_strides) {
   const int element = size_of(view.dtype);
   bool aligned = reinterpret_cast<std::uintptr_t>(view.data) % element == 0;

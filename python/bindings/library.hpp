@@ -70,9 +70,6 @@ Library& library_of(Name name, nb::handle object);
 
 inline bool is_array(nb::handle object) { return find_library(object) != nullptr; }
 
-/// Throws ValueError for more axes than a view can hold.
-void check_rank(Name name, std::int64_t rank);
-
 /// Sets the view's strides from strides in bytes. False if an element would not be aligned.
 bool set_byte_strides(TensorView& view, const Dims& byte_strides);
 

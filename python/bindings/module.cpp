@@ -36,6 +36,7 @@ NB_MODULE(_core, module) {
   // The dtype objects live for ever, and so may arrays that other libraries hold at exit.
   nb::set_leak_warnings(false);
   module.attr("__version__") = TILEWRIGHT_VERSION;
+  wait_for_calls_at_exit();
   bind_errors(module);
   bind_dtypes(module);
   bind_devices(module);

@@ -102,18 +102,10 @@ Priority priority_argument(nb::handle priority) {
   throw ValueError(message(kName, " is '", name, "'; expected 'low', 'normal' or 'high'"));
 }
 
-double real_argument(Name name, nb::handle number) {
-  double value = 0;
-  if (nb::isinstance<nb::bool_>(number) || !nb::try_cast(number, value)) {
-    throw TypeError(message(name, " is ", nb::repr(number).c_str(), "; expected a number"));
-  }
-  return value;
-}
-
 // A float is welcome, because `1.5 * GB` is one.
 std::size_t budget_argument(nb::handle max_vram) {
   constexpr Name kName{kCreate, "max_vram"};
-  const double bytes = real_argument(kName, max_vram);
+  const double bytes = number_argument(kName, max_vram);
   const bool is_valid = bytes == 0 || (bytes >= 1 && bytes < 0x1p53);
   if (!is_valid) {
     throw ValueError(message(kName, " is ", nb::repr(max_vram).c_str(),
@@ -124,7 +116,7 @@ std::size_t budget_argument(nb::handle max_vram) {
 
 std::optional<double> share_argument(nb::handle sm_share) {
   if (sm_share.is_none()) return std::nullopt;
-  return real_argument({kCreate, "sm_share"}, sm_share);
+  return number_argument({kCreate, "sm_share"}, sm_share);
 }
 
 void construct(ContextObject* self, const std::string& name, nb::handle max_vram,

@@ -1,10 +1,18 @@
 #include "support.hpp"
 
+#include <pthread.h>
 #include <unistd.h>
+
+#include <atomic>
 
 #include "tilewright/device.hpp"
 
 namespace tilewright::python {
+namespace {
+
+std::atomic<int> released_threads = 0;
+
+}  // namespace
 
 std::string class_name(nb::handle object) { return nb::inst_name(object).c_str(); }
 
@@ -35,8 +43,23 @@ std::int64_t integer_argument(Name name, nb::handle integer) {
   return value;
 }
 
+double number_argument(Name name, nb::handle number) {
+  double value = 0;
+  if (PyBool_Check(number.ptr()) || !nb::try_cast(number, value)) {
+    throw TypeError(message(name, " is ", nb::repr(number).c_str(), "; expected a number"));
+  }
+  return value;
+}
+
+void check_rank(Name name, std::int64_t rank) {
+  if (rank < 0 || rank > kMaxRank) {
+    throw ValueError(message(name, " has ", rank, " axes; expected at most ", kMaxRank));
+  }
+}
+
 Dims dims_argument(Name name, nb::handle dims) {
   if (PySequence_Check(dims.ptr()) == 0) return {integer_argument(name, dims)};
+  check_rank(name, static_cast<std::int64_t>(nb::len(dims)));
   Dims result;
   const std::string item = message("an item of ", name.argument);
   for (const nb::handle size : dims) result.push_back(integer_argument({name.op, item}, size));
@@ -61,7 +84,20 @@ nb::tuple to_tuple(const Dims& dims) {
   return tuple;
 }
 
+void wait_for_calls_at_exit() {
+  pthread_atfork(nullptr, nullptr, [] { released_threads = 0; });  // A child has none of them.
+  Py_AtExit([] {
+    while (released_threads > 0) usleep(1000);
+  });
+}
+
+PyThreadState* release_thread() noexcept {
+  ++released_threads;
+  return PyEval_SaveThread();
+}
+
 void restore_thread(PyThreadState* thread) noexcept {
+  --released_threads;
   try {
     PyEval_RestoreThread(thread);
   } catch (...) {

@@ -45,6 +45,12 @@ std::string_view text_argument(Name name, nb::handle text);
 /// Anything with `__index__`.
 std::int64_t integer_argument(Name name, nb::handle integer);
 
+/// An integer or a float, but not a bool.
+double number_argument(Name name, nb::handle number);
+
+/// Throws ValueError for more axes than a view can hold.
+void check_rank(Name name, std::int64_t rank);
+
 /// An integer, or a sequence of them.
 Dims dims_argument(Name name, nb::handle dims);
 
@@ -78,13 +84,19 @@ T& instance() {
 /// A str that lives for ever, for looking up an attribute quickly.
 inline nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
 
+PyThreadState* release_thread() noexcept;
+
 /// Takes the GIL back for a thread that released it.
 void restore_thread(PyThreadState* thread) noexcept;
+
+/// Makes the interpreter's exit wait for the calls that daemon threads are making without the GIL.
+/// OpenBLAS and CUDA would otherwise be torn down beneath them.
+void wait_for_calls_at_exit();
 
 /// Lets other Python threads run while it lives.
 class GilRelease {
  public:
-  GilRelease() : thread_(PyEval_SaveThread()) {}
+  GilRelease() : thread_(release_thread()) {}
   ~GilRelease() { restore_thread(thread_); }
   GilRelease(const GilRelease&) = delete;
   GilRelease& operator=(const GilRelease&) = delete;
@@ -97,7 +109,7 @@ class GilRelease {
 class GilRetake {
  public:
   explicit GilRetake(PyThreadState* thread) { restore_thread(thread); }
-  ~GilRetake() { PyEval_SaveThread(); }
+  ~GilRetake() { release_thread(); }
   GilRetake(const GilRetake&) = delete;
   GilRetake& operator=(const GilRetake&) = delete;
 };

@@ -18,6 +18,8 @@ void throw_cuda_error(cudaError_t status, std::string_view doing) {
     case cudaErrorJitCompilerNotFound:
     case cudaErrorJitCompilationDisabled:
       throw CudaError(message + "; build Tilewright for this GPU with TILEWRIGHT_ARCHS=native");
+    case cudaErrorInitializationError:
+      throw CudaError(message + "; CUDA does not survive a fork, so start workers with 'spawn'");
     default:
       throw CudaError(message);
   }
