@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+import support
 import tilewright as tw
 from array_libraries import NAMES, load
 
@@ -28,7 +29,7 @@ settings.register_profile(
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=1000)
 settings.load_profile("quick")
 
-GPU_TIERS = [pytest.param(name, marks=pytest.mark.gpu) for name in ("simt", "sm80", "sm90")]
+GPU_TIERS = [pytest.param(name, marks=pytest.mark.gpu) for name in support.GPU_TIERS]
 
 
 class Tier(NamedTuple):
@@ -39,10 +40,20 @@ class Tier(NamedTuple):
     def has_tensor_cores(self):
         return self.name not in ("cpu", "simt")
 
+    @property
+    def kernel_tiers(self):
+        """Whose kernels may serve it. The Blackwell tiers leave many products to sm80."""
+        return (self.name, "sm80") if self.name in ("sm100", "sm120") else (self.name,)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--large", action="store_true", help="fill arrays of 2^31 elements on the CPU")
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU, and skips where there is none")
     config.addinivalue_line("markers", "ragged: odd shapes, few enough for compute-sanitizer")
+    config.addinivalue_line("markers", "alone: takes much of a device's memory; skips under xdist")
     if getattr(config.option, "numprocesses", None):
         # The xdist workers inherit these. A full thread pool in each would spin against the rest.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "2")
@@ -52,6 +63,8 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not tw.is_cuda_available():
         pytest.skip("needs a CUDA GPU, and a build with CUDA")
+    if item.get_closest_marker("alone") and hasattr(item.config, "workerinput"):
+        pytest.skip("it would starve the other workers of memory: run `-m alone` without -n")
 
 
 def enter_tier(name):

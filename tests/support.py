@@ -9,6 +9,8 @@ import tilewright as tw
 
 FLOAT_DTYPES = ("float32", "float16", "bfloat16", "float64")
 
+GPU_TIERS = ("simt", "sm80", "sm90", "sm100", "sm120")
+
 LAYOUTS = (
     "contiguous",
     "transposed",  # the last two axes are exchanged in memory

@@ -254,7 +254,9 @@ class TestFutures:
             return tw.last_kernel().tier, variable.get()
 
         context = create_context("worker", device=tier.device)
-        assert context.submit(task).result(PATIENCE) == (tier.name, "inherited")
+        kernel_tier, value = context.submit(task).result(PATIENCE)
+        assert kernel_tier in tier.kernel_tiers
+        assert value == "inherited"
 
     def test_destroying_waits_for_what_was_submitted(self, device):
         context, released = create_context("worker", device=device), threading.Event()

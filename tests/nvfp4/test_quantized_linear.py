@@ -195,4 +195,4 @@ def test_a_shard_of_a_weight_along_k(tier, rng, start, k):
 
 def test_the_kernel_is_of_the_tier(tier):
     tw.linear(ones((40, 256), "bfloat16", tier.device), ones((128, 256), NVFP4, tier.device))
-    assert tw.last_kernel().tier == tier.name
+    assert tw.last_kernel().tier in tier.kernel_tiers

@@ -10,7 +10,7 @@ import pytest
 
 import product_reference as reference
 import tilewright as tw
-from support import bits, place, poisoned, randn
+from support import GPU_TIERS, bits, place, poisoned, randn
 
 
 class Mode(NamedTuple):
@@ -43,6 +43,8 @@ OWN_MODES = {
     "simt": (FP16, BF16, FP32, FP64),
     "sm80": (FP16, BF16, TF32, TF32X3),
     "sm90": (FP16, BF16, TF32, TF32X3),
+    "sm100": (FP16, BF16, TF32),
+    "sm120": (),
 }
 
 
@@ -60,7 +62,7 @@ def engines(tiers=tuple(OWN_MODES), modes=MODES):
 
 
 every_engine = engines()
-every_gpu_engine = engines(("simt", "sm80", "sm90"))
+every_gpu_engine = engines(GPU_TIERS)
 every_mode = pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.name)
 
 
@@ -72,15 +74,15 @@ def shape_id(shape):
     return "x".join(map(str, shape))
 
 
-def expected_kernel(tier, mode, m, n, k):
-    """The tier and the type that a single matrix must report."""
+def expected_kernels(tier, mode, m, n, k):
+    """The tiers and types that a single matrix may report."""
     if tier.name == "cpu":
-        return "cpu", "CPU_BLAS"
+        return [("cpu", "CPU_BLAS")]
     if m == 1 or n == 1 or k == 0:
-        return "simt", "L2_NAIVE"
+        return [("simt", "L2_NAIVE")]
     if tier.has_tensor_cores and mode.mma_type:
-        return tier.name, mode.mma_type
-    return "simt", mode.fma_type
+        return [(name, mode.mma_type) for name in tier.kernel_tiers]
+    return [("simt", mode.fma_type)]
 
 
 def operands(mode, a_shape, *b_shapes):
@@ -125,8 +127,8 @@ def run_and_check(tier, mode, call, expected, *, k, layout, context, dtype=None,
                 expected.check(result)
                 verified = bits(result)
             if len(shape) == 2 and min(shape) > 0 and k is not None:
-                wanted = expected_kernel(tier, mode, *shape, k)
-                assert (kernel.tier, kernel.type.name) == wanted, f"expected a kernel of {wanted}"
+                wanted = expected_kernels(tier, mode, *shape, k)
+                assert (kernel.tier, kernel.type.name) in wanted, f"expected a kernel of {wanted}"
         except AssertionError as failure:
             failures.append(f"{kernel.name}: {failure}")
     if failures:

@@ -5,10 +5,11 @@ import itertools
 import pytest
 
 import tilewright as tw
-from product_checks import BF16, FP16, FP32, TF32, TF32X3, engines, every_gpu_engine
+from product_checks import BF16, FP16, FP32, TF32, TF32X3, engines
 from support import numpy_dtype
 
-GPU_TIERS = ("simt", "sm80", "sm90")
+# The Blackwell collective takes more: it reads along K alone, and runs a gate as two products.
+OWN_TIERS = ("simt", "sm80", "sm90")
 
 
 def scratch_bytes(op, mode, *inputs):
@@ -23,7 +24,7 @@ def ones(mode, *shape):
     return tw.ones(shape, dtype=mode.dtype, device="cuda")
 
 
-@engines(GPU_TIERS, (FP16, BF16, FP32, TF32))
+@engines(OWN_TIERS, (FP16, BF16, FP32, TF32))
 def test_large_aligned_products_take_none(tier, mode):
     x, weight, bias = ones(mode, 4096, 1024), ones(mode, 4096, 1024), ones(mode, 4096)
     assert scratch_bytes(tw.matmul, mode, x, weight.T) == 0
@@ -31,14 +32,14 @@ def test_large_aligned_products_take_none(tier, mode):
     assert scratch_bytes(tw.geglu, mode, x, weight, weight.clone()) == 0
 
 
-@engines(GPU_TIERS, (FP16, BF16, FP32))
+@engines(OWN_TIERS, (FP16, BF16, FP32))
 def test_nor_in_the_other_major_orders(tier, mode):
     square = ones(mode, 2048, 2048)
     for a, b in itertools.product((square, square.T), repeat=2):
         assert scratch_bytes(tw.matmul, mode, a, b) == 0
 
 
-@every_gpu_engine
+@engines(OWN_TIERS)
 @pytest.mark.parametrize(("m", "n", "k"), [(2047, 2049, 1021), (1024, 8191, 77), (17, 4097, 4093)])
 def test_others_take_twice_their_padded_operands_at_most(tier, mode, m, n, k):
     def allowed(*row_counts):
@@ -51,7 +52,7 @@ def test_others_take_twice_their_padded_operands_at_most(tier, mode, m, n, k):
     assert scratch_bytes(tw.geglu, mode, x, weight, weight.clone()) <= allowed(m, n, n)
 
 
-@every_gpu_engine
+@engines(OWN_TIERS)
 def test_a_broadcast_operand_is_staged_once(tier, mode):
     a, b = ones(mode, 16, 1, 127, 255), ones(mode, 16, 255, 127)
     padded_operands = 2 * 16 * 128 * 256 * numpy_dtype(mode.dtype).itemsize

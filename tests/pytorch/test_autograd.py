@@ -190,7 +190,8 @@ def test_a_backward_pass_on_another_thread_has_the_forward_tier(tier):
     thread = threading.Thread(target=product.sum().backward)
     thread.start()
     thread.join()
-    assert [kernel.tier for kernel in kernels] == [tier.name]
+    (kernel,) = kernels
+    assert kernel.tier in tier.kernel_tiers
 
 
 def test_the_gradient_of_qr_ignores_autocast_and_tf32(device, monkeypatch):

@@ -140,9 +140,10 @@ class OnEveryTier : public ::testing::TestWithParam<Tier> {
   std::mt19937 generator_{0};
 };
 
-#define TW_RUN_ON_EVERY_TIER(Suite)                                                          \
-  INSTANTIATE_TEST_SUITE_P(, Suite,                                                          \
-                           ::testing::Values(Tier::Cpu, Tier::Simt, Tier::Sm80, Tier::Sm90), \
-                           [](const auto& test) { return std::string(name_of(test.param)); })
+#define TW_RUN_ON_EVERY_TIER(Suite)                                                               \
+  INSTANTIATE_TEST_SUITE_P(                                                                       \
+      , Suite,                                                                                    \
+      ::testing::Values(Tier::Cpu, Tier::Simt, Tier::Sm80, Tier::Sm90, Tier::Sm100, Tier::Sm120), \
+      [](const auto& test) { return std::string(name_of(test.param)); })
 
 }  // namespace tilewright::testing
