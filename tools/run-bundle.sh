@@ -24,11 +24,13 @@ case $command in
     done
     ;;
   pytest) cd "$here" && exec "$python" -m pytest -p no:cacheprovider "$@" ;;
+  sanitize) exec "$python" "$here/tests/stress/sanitize.py" "$@" ;;
   python) exec "$python" "$@" ;;
   help | -h | --help)
     echo "run test [PYTEST ARGS]   all the tests"
     echo "run cpp [GTEST ARGS]     the C and C++ tests"
     echo "run pytest [ARGS]        the Python tests; paths are relative to the bundle"
+    echo "run sanitize [ARGS]      every kernel family under compute-sanitizer"
     echo "run python [ARGS]        Python, with the package importable"
     echo "run info|demo|bench ...  the tilewright command"
     ;;

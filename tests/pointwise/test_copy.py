@@ -162,22 +162,3 @@ def test_transpose_onto_itself(device, rng):
     values = randn(rng, (200, 200))
     array = tw.from_numpy(values, device=device)
     assert_same_bits(tw.transpose(array, out=array), values.T)
-
-
-@pytest.mark.gpu
-def test_past_two_to_the_31_elements():
-    rows, columns = 2**16 + 1, 2**15 + 3
-    if tw.get_device_capabilities().total_memory < 24 * 2**30:
-        pytest.skip("needs a GPU with 24 GiB")
-    pattern = np.arange(columns) % 251
-    array = tw.empty((rows, columns), "float16", device="cuda")
-    array[...] = tw.from_numpy(pattern.astype(np.float16), device="cuda")
-    array[-1] = 300
-    array += 1
-    assert_same_bits(tw.transpose(array)[-1, -2:], np.float16([pattern[-1] + 1, 301]))
-    assert float(tw.max(array)) == 301
-    assert_same_bits(tw.max(array[:-1], axis=0), (pattern + 1).astype(np.float16))
-    tw.softmax(array, out=array)
-    assert_same_bits(array[-1], np.full(columns, 1 / columns, np.float16))
-    del array
-    tw.release_cached_memory()

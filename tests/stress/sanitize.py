@@ -1,0 +1,266 @@
+"""Runs every kernel family, on every tier of the GPU, under compute-sanitizer.
+
+It fails if a tool reports anything, if a result is wrong, if the kernel log lacks a family, or if a
+tool misses a fault that was planted for it. Each tool has one process: more would take turns on the
+GPU, and be slower.
+"""
+
+import argparse
+import contextlib
+import itertools
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import tilewright as tw
+from stress_ops import OPS, as_strided, seeded_model
+
+STARTED = time.monotonic()
+FINISHED = "every call has returned"
+
+TOOLS = {
+    "memcheck": ["--padding=256"],  # or an overrun could land in the pool's next block
+    "racecheck": [],
+    # It does not see TMA's stores, and would take a copy of their results for a fault.
+    "initcheck": ["--check-api-memory-access=no"],
+}
+
+# The grouped kernel's consumers hand a stage back by __syncwarp() and one lane's arrival. Racecheck
+# does not follow that chain, and so sees the other lanes' reads race with the next load.
+HANDED_BACK = re.compile(r"Race reported between Read access at \S+ \S*grouped_kernel<")
+
+# Both are ragged against every tile. The rows of the first are whole vectors, and need no staging.
+ALIGNED, ODD = (136, 136, 200), (67, 43, 107)
+
+# What the kernel log must show, for each tier that the GPU has.
+FAMILIES = {
+    "simt": """direct_ dot_ axpy_ fma_fp32_ fma_fp64_ fma_bf16_ fma_.*_split fma_.*_gated
+        fma_.*_grouped_nvfp4 fma_fp32_grouped quantize_nvfp4 dequantize_nvfp4 swizzle_scales
+        qr_small qr_blocked qr_tree triangular_warp triangular_blocked embed prompt step sample""",
+    "sm80": """mma_bf16_ mma_fp16_ mma_tf32_ mma_tf32x3_ mma_.*_split mma_.*_staged mma_.*_gated
+        mma_.*_grouped_nvfp4 mma_.*_paired qr_ prompt_mma few_rows""",
+    "sm90": """wgmma_bf16_ wgmma_fp16_ wgmma_tf32_ wgmma_tf32x3_ wgmma_.*_split wgmma_.*_staged
+        wgmma_.*_gated wgmma_.*_c.x. wgmma_.*_grouped_nvfp4 wgmma_.*_paired qr_""",
+    "sm100": "tcgen05_bf16_ tcgen05_fp16_ tcgen05_tf32_ .*fp4",
+    "sm120": ".*fp4",
+}
+
+
+def flush_with_its_end(values, offset):
+    """In an allocation of its own, `offset` elements from the start, and with nothing after it."""
+    flat = np.concatenate([np.zeros(offset, values.dtype), values.ravel()])
+    return tw.from_numpy(flat)[offset:].reshape(values.shape)
+
+
+def run(name, dtype, sizes, *, offset=0, transposed=False, every_plan=False):
+    print(f"{time.monotonic() - STARTED:.2f} s: {name} {dtype} {sizes}", file=sys.stderr)
+    op = OPS[name]
+    values = op.values(dtype, *sizes)
+    expected = op.exact(values)
+    operands = [
+        flush_with_its_end(v.swapaxes(-1, -2), offset).mT
+        if transposed and v.ndim > 1
+        else flush_with_its_end(v, offset)
+        for v in values
+    ]
+
+    def kernel_of(rank):
+        os.environ["TILEWRIGHT_PLAN_RANK"] = str(rank)
+        op.check(op.call(*operands), expected, dtype)
+        return tw.last_kernel()
+
+    last = kernel_of(10**6 if every_plan else 0)  # a rank past the end gets the last plan
+    rank = 0
+    while every_plan and kernel_of(rank) != last:
+        rank += 1
+
+
+@contextlib.contextmanager
+def few_sms():
+    """So that a small problem gives each block several tiles, and its K is not split."""
+    with tw.scheduler.create_context("few", sm_share=0.07):
+        yield
+    tw.scheduler.destroy_context("few")
+
+
+def products(tier):
+    if tier == "simt":
+        modes = [("matmul", dtype) for dtype in ("float32", "bfloat16", "float64")]
+    else:
+        modes = [("matmul", "bfloat16"), ("matmul", "float16")]
+        modes += [("tf32", "float32"), ("tf32x3", "float32")]
+    for mode in modes:
+        run(*mode, ALIGNED, every_plan=mode == modes[0])
+        run(*mode, ODD, offset=1)
+    run("matmul", "bfloat16", ALIGNED, transposed=True)
+    run("matmul", "bfloat16", (5, 72, 4104))  # split and swapped
+    for name, sizes in itertools.product(("linear", "kept_products"), (ALIGNED, ODD)):
+        run(name, "bfloat16", sizes)
+    run("batched", "bfloat16", (3, 72, 40))
+    with few_sms():
+        run("matmul", "bfloat16", (1100, 264, 24))
+        run("matmul", "bfloat16", (72, 72, 1000))
+    if tier == "simt":
+        run("batched", "float32", (70, 7, 9))
+        for transposed in (False, True):
+            run("swiglu", "bfloat16", (1, 264, 200), transposed=transposed)
+            run("linear", "float32", (1, 11, 20_003), transposed=transposed, offset=1)
+
+
+def grouped(tier):
+    run("grouped", "bfloat16", (70, 72, 72), every_plan=True)
+    run("grouped", "float32" if tier == "simt" else "float16", (21, 35, 43), offset=1)
+    run("paired", "bfloat16", (70, 72, 144))
+    run("nvfp4_on_both_sides", "bfloat16", (21, 35, 48), offset=1)
+    run("nvfp4_moe", "float16", (1, 48, 80))
+    with few_sms():
+        run("nvfp4_linear", "bfloat16", (20, 2100, 48))
+        run("nvfp4_linear", "bfloat16", (3, 40, 3500))
+    if tier == "simt":
+        run("moe", "float64", (21, 35, 43))
+        run("rounded_moe", "bfloat16", (21, 48, 80))
+        run("quantize", "float16", (21, 0, 80), offset=1)
+        _, scales = OPS["dequantize"].values("bfloat16", 131, 0, 80)
+        tw._core.swizzle_scales(flush_with_its_end(scales, 0))
+
+
+def linalg(tier):
+    for sizes in [(2, 75, 67), (1, 601, 70), (1, 9001, 33)]:
+        run("qr", "float32", sizes)
+    run("reflectors", "float32", (2, 131, 37), offset=1)
+    if tier != "sm80":
+        run("qr", "float64", (1, 301, 35))
+    if tier == "simt":
+        for sizes in [(5, 7, 6), (3, 13, 16), (3, 31, 27)]:
+            run("qr", "float32", sizes)
+        run("solve_triangular", "float32", (2, 150, 21), offset=1)
+        run("lstsq", "float32", (2, 9, 21))
+    else:
+        run("rough_qr", "float32", (1, 35, 70))
+
+
+def pointwise(tier):
+    for op in OPS.values():
+        if op.family == "pointwise" and tier == "simt":  # which every tier uses
+            run(op.name, "bfloat16", (72, 136, 0))
+            run(op.name, "float32", (67, 75, 0), offset=1)
+    for name in ("layernorm", "softmax", "sum_of_rows") if tier == "simt" else ():
+        run(name, "float16", (2, 33_001, 0))
+
+
+def models(tier):
+    print(f"{time.monotonic() - STARTED:.2f} s: models", file=sys.stderr)
+    prompts = [list(range(70)), [3]]
+    if tier == "simt":
+        model = seeded_model("cuda", "float32", n_embd=42)
+        model.generate(prompts, 2, temperature=5.0, top_k=40, top_p=0.9, seed=0)
+    elif tier == "sm80":
+        seeded_model("cuda", "float16", n_embd=144, nvfp4=True).generate(prompts, 2)
+    else:  # with a cache long enough for clusters
+        seeded_model("cuda", "bfloat16", n_positions=270).generate([1] * 260, 2)
+
+
+PARTS = {part.__name__: part for part in (products, grouped, linalg, models, pointwise)}
+
+
+def plant_fault(tool):
+    """In memory that our pool has lent before, and between blocks that it has lent now."""
+    blocks = [tw.ones(256) for _ in range(3)]
+    if tool == "memcheck":
+        tw.relu(as_strided(blocks[1], [257], [1]))
+    else:
+        del blocks[1]
+        tw.relu(tw.empty(256))
+    tw.synchronize()
+
+
+def run_here(arguments):
+    if arguments.plant:
+        return plant_fault(arguments.plant)
+    for tier, part in itertools.product(arguments.tier, arguments.part):
+        with tw.use_tier(tier):
+            PARTS[part](tier)
+    tw.synchronize()
+    print(FINISHED)
+
+
+def output_under(tool, options, log):
+    command = ["compute-sanitizer", f"--tool={tool}", *TOOLS[tool], "--show-backtrace=device"]
+    command += ["--print-limit=200", sys.executable, __file__, "--here", *options]
+    switches = {"TILEWRIGHT_LOG": "1", "OPENBLAS_NUM_THREADS": "1"}
+    with log.open("w") as file:
+        subprocess.call(command, env=os.environ | switches, stdout=file, stderr=file)
+    return log.read_text()
+
+
+def unreached(log, tiers):
+    return [
+        f"no kernel ran for {family} of {tier}"
+        for tier in tiers
+        for family in FAMILIES[tier].split()
+        if not re.search(rf"-> {family}\S* \(tier {tier},", log)
+    ]
+
+
+def reports_in(output):
+    """The first two lines of each, after the call that it came from."""
+    reports, call = [], ""
+    for line, following in itertools.pairwise(output.splitlines()):
+        if not line.startswith("====="):
+            call = line
+        elif re.match(r"=+ \S", line) and not re.search("COMPUTE-SANITIZER|SUMMARY", line):
+            reports.append(f"{call}\n{line}\n{following}")
+    return [report for report in reports if not HANDED_BACK.search(report)]
+
+
+def check(tool, arguments):
+    options = ["--tier", *arguments.tier, "--part", *arguments.part]
+    output = output_under(tool, options, arguments.logs / f"{tool}.txt")
+    faults = reports_in(output)
+    if FINISHED not in output or "SUMMARY" not in output:
+        faults.insert(0, "it stopped early:\n" + output[-1500:])
+    elif arguments.part == list(PARTS) and "simt" in arguments.tier:
+        faults += unreached(output, arguments.tier)
+    if tool != "racecheck":
+        planted = output_under(tool, ["--plant", tool], arguments.logs / f"{tool}-planted.txt")
+        if "__global__" not in planted:
+            faults.append("it missed the planted fault")
+    verdict = f"{len(faults)} FAULTS" if faults else "clean"
+    seconds, calls = time.monotonic() - STARTED, output.count(" -> ")
+    print(f"{tool}: {verdict}, {calls} calls in {seconds:.0f} s", *faults[:8], sep="\n", flush=True)
+    return not faults
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--tool", nargs="+", choices=TOOLS, default=list(TOOLS))
+    parser.add_argument("--part", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--tier", nargs="+", choices=FAMILIES, default=tw.available_tiers())
+    parser.add_argument("--logs", type=Path, help="the folder for each tool's whole output")
+    parser.add_argument("--here", action="store_true", help="run in this process, under no tool")
+    parser.add_argument("--plant", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if not tw.is_cuda_available():
+        sys.exit(f"There is no GPU to check: {tw.cuda_unavailable_reason()}")
+    if arguments.here:
+        return run_here(arguments)
+    if not shutil.which("compute-sanitizer"):
+        sys.exit("compute-sanitizer, which comes with the CUDA toolkit, is not on PATH")
+    arguments.logs = arguments.logs or Path(tempfile.mkdtemp(prefix="tilewright-sanitize-"))
+    arguments.logs.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor() as pool:
+        passes = list(pool.map(lambda tool: check(tool, arguments), arguments.tool))
+    print(f"The whole output is in {arguments.logs}")
+    sys.exit(0 if all(passes) else 1)
+
+
+if __name__ == "__main__":
+    main()
