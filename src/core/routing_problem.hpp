@@ -27,7 +27,7 @@ struct SortProblem {
 
 /// out[token] = the sum over its routes, in order, of their weights times their rows of `results`.
 struct CombineProblem {
-  /// Rows of `results` start at multiples of this many elements, and may be read up to one.
+  /// Rows of `results` start at multiples of this many elements.
   static constexpr int kRowAlignment = 8;
 
   Routes routes{};

@@ -26,6 +26,7 @@ __global__ void __launch_bounds__(kThreads)
   const std::int64_t col = vectors_per_row.split(token) * kWidth;
   const std::int64_t top_k = problem.routes.top_k;
   const T* results = static_cast<const T*>(problem.results.data) + col;
+  const Mask<kWidth> mask(col, problem.width);
   wait_for_previous_kernel();
   if (token >= problem.routes.tokens) return;
 
@@ -42,8 +43,7 @@ __global__ void __launch_bounds__(kThreads)
     }
 #pragma unroll
     for (int i = 0; i < kLoadsInFlight; ++i) {
-      if (rows[i] >= 0)
-        loaded[i] = load_aligned<kWidth>(results + rows[i] * problem.results.row_stride);
+      if (rows[i] >= 0) loaded[i] = load(results + rows[i] * problem.results.row_stride, 1, mask);
     }
 #pragma unroll
     for (int i = 0; i < kLoadsInFlight; ++i) {
@@ -56,7 +56,6 @@ __global__ void __launch_bounds__(kThreads)
 
   const Matrix& out = problem.out;
   const std::int64_t offset = out.offset(0, 0, token, col);
-  const Mask<kWidth> mask(col, problem.width);
   if (problem.out_dtype == problem.dtype) {
     return store(static_cast<T*>(out.data) + offset, out.col_stride, mask, narrow<T>(sums));
   }
