@@ -1,8 +1,7 @@
 """Runs every kernel family, on every tier of the GPU, under compute-sanitizer.
 
 It fails if a tool reports anything, if a result is wrong, if the kernel log lacks a family, or if a
-tool misses a fault that was planted for it. Each tool has one process: more would take turns on the
-GPU, and be slower.
+tool misses a fault that was planted for it.
 """
 
 import argparse
@@ -17,25 +16,17 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 import tilewright as tw
 from stress_ops import OPS, as_strided, seeded_model
 
-STARTED = time.monotonic()
 FINISHED = "every call has returned"
 
-TOOLS = {
-    "memcheck": ["--padding=256"],  # or an overrun could land in the pool's next block
-    "racecheck": [],
-    # It does not see TMA's stores, and would take a copy of their results for a fault.
-    "initcheck": ["--check-api-memory-access=no"],
-}
-
-# The grouped kernel's consumers hand a stage back by __syncwarp() and one lane's arrival. Racecheck
-# does not follow that chain, and so sees the other lanes' reads race with the next load.
-HANDED_BACK = re.compile(r"Race reported between Read access at \S+ \S*grouped_kernel<")
+TOOLS = ("memcheck", "initcheck", "racecheck")
+TIERS_WITH_TMA = ("sm90", "sm100", "sm120")
 
 # Both are ragged against every tile. The rows of the first are whole vectors, and need no staging.
 ALIGNED, ODD = (136, 136, 200), (67, 43, 107)
@@ -61,7 +52,7 @@ def flush_with_its_end(values, offset):
 
 
 def run(name, dtype, sizes, *, offset=0, transposed=False, every_plan=False):
-    print(f"{time.monotonic() - STARTED:.2f} s: {name} {dtype} {sizes}", file=sys.stderr)
+    print(name, dtype, sizes, f"{offset=} {transposed=}", file=sys.stderr)
     op = OPS[name]
     values = op.values(dtype, *sizes)
     expected = op.exact(values)
@@ -85,8 +76,9 @@ def run(name, dtype, sizes, *, offset=0, transposed=False, every_plan=False):
 
 @contextlib.contextmanager
 def few_sms():
-    """So that a small problem gives each block several tiles, and its K is not split."""
-    with tw.scheduler.create_context("few", sm_share=0.07):
+    """So that a small problem gives each block several tiles. Green contexts crash initcheck."""
+    share = None if os.environ.get("UNDER_TOOL") == "initcheck" else 0.07
+    with tw.scheduler.create_context("few", sm_share=share):
         yield
     tw.scheduler.destroy_context("few")
 
@@ -105,9 +97,9 @@ def products(tier):
     for name, sizes in itertools.product(("linear", "kept_products"), (ALIGNED, ODD)):
         run(name, "bfloat16", sizes)
     run("batched", "bfloat16", (3, 72, 40))
+    run("swiglu", "bfloat16", (40, 40, 900))  # never split, so its ring of stages wraps around
     with few_sms():
         run("matmul", "bfloat16", (1100, 264, 24))
-        run("matmul", "bfloat16", (72, 72, 1000))
     if tier == "simt":
         run("batched", "float32", (70, 7, 9))
         for transposed in (False, True):
@@ -148,16 +140,17 @@ def linalg(tier):
 
 
 def pointwise(tier):
+    if tier != "simt":  # whose kernels every tier uses
+        return
     for op in OPS.values():
-        if op.family == "pointwise" and tier == "simt":  # which every tier uses
+        if op.family == "pointwise":
             run(op.name, "bfloat16", (72, 136, 0))
             run(op.name, "float32", (67, 75, 0), offset=1)
-    for name in ("layernorm", "softmax", "sum_of_rows") if tier == "simt" else ():
+    for name in ("layernorm", "softmax", "sum_of_rows"):
         run(name, "float16", (2, 33_001, 0))
 
 
 def models(tier):
-    print(f"{time.monotonic() - STARTED:.2f} s: models", file=sys.stderr)
     prompts = [list(range(70)), [3]]
     if tier == "simt":
         model = seeded_model("cuda", "float32", n_embd=42)
@@ -171,95 +164,127 @@ def models(tier):
 PARTS = {part.__name__: part for part in (products, grouped, linalg, models, pointwise)}
 
 
-def plant_fault(tool):
-    """In memory that our pool has lent before, and between blocks that it has lent now."""
+def planted(tool):
+    """A fault in memory that our pool has lent before, between blocks that it has lent now."""
     blocks = [tw.ones(256) for _ in range(3)]
     if tool == "memcheck":
         tw.relu(as_strided(blocks[1], [257], [1]))
     else:
         del blocks[1]
         tw.relu(tw.empty(256))
-    tw.synchronize()
 
 
-def run_here(arguments):
-    if arguments.plant:
-        return plant_fault(arguments.plant)
-    for tier, part in itertools.product(arguments.tier, arguments.part):
-        with tw.use_tier(tier):
-            PARTS[part](tier)
+def run_here(steps):
+    for part, argument in (step.split(":") for step in steps):
+        if part == "planted":
+            planted(argument)
+        else:
+            with tw.use_tier(argument):
+                PARTS[part](argument)
     tw.synchronize()
     print(FINISHED)
 
 
-def output_under(tool, options, log):
-    command = ["compute-sanitizer", f"--tool={tool}", *TOOLS[tool], "--show-backtrace=device"]
-    command += ["--print-limit=200", sys.executable, __file__, "--here", *options]
-    switches = {"TILEWRIGHT_LOG": "1", "OPENBLAS_NUM_THREADS": "1"}
+class Job(NamedTuple):
+    """One process. Many more of them would only take turns on the GPU."""
+
+    tool: str
+    name: str
+    steps: list[str]
+    flags: tuple[str, ...] = ()
+
+
+def jobs_for(parts, tiers):
+    def steps(wanted):
+        return [f"{part}:{tier}" for tier in tiers for part in parts if wanted(part, tier)]
+
+    def initcheck_sees_stores(part, tier):
+        return tier not in TIERS_WITH_TMA or part not in ("products", "models")
+
+    padding = ("--padding=256",)  # or an overrun could land in the pool's next block
+    yield Job("memcheck", "all", steps(lambda *_: True), padding)
+    yield Job("memcheck", "planted", ["planted:memcheck"], padding)
+    yield Job("initcheck", "all", steps(initcheck_sees_stores))
+    yield Job("initcheck", "planted", ["planted:initcheck"])
+    # Racecheck takes cp.async for a race if a stage was handed back by __syncwarp() and one lane's
+    # arrival at an mbarrier, as the grouped kernels' are.
+    in_rings = steps(lambda part, _: part == "grouped")
+    yield Job("racecheck", "grouped", in_rings, ("--racecheck-memcpy-async=no",))
+    for tier in tiers:
+        yield Job("racecheck", tier, [f"{part}:{tier}" for part in parts if part != "grouped"])
+
+
+def output_of(job, folder):
+    command = ["compute-sanitizer", f"--tool={job.tool}", *job.flags, "--show-backtrace=device"]
+    command += [sys.executable, __file__, "--here", *job.steps]
+    switches = {"UNDER_TOOL": job.tool, "TILEWRIGHT_LOG": "1", "OPENBLAS_NUM_THREADS": "1"}
+    log = folder / f"{job.tool}-{job.name}.txt"
     with log.open("w") as file:
         subprocess.call(command, env=os.environ | switches, stdout=file, stderr=file)
     return log.read_text()
 
 
-def unreached(log, tiers):
-    return [
-        f"no kernel ran for {family} of {tier}"
-        for tier in tiers
-        for family in FAMILIES[tier].split()
-        if not re.search(rf"-> {family}\S* \(tier {tier},", log)
-    ]
-
-
 def reports_in(output):
-    """The first two lines of each, after the call that it came from."""
-    reports, call = [], ""
+    """The first of a tool's reports for each call, in two lines."""
+    reports, call = {}, ""
     for line, following in itertools.pairwise(output.splitlines()):
         if not line.startswith("====="):
             call = line
         elif re.match(r"=+ \S", line) and not re.search("COMPUTE-SANITIZER|SUMMARY", line):
-            reports.append(f"{call}\n{line}\n{following}")
-    return [report for report in reports if not HANDED_BACK.search(report)]
+            reports.setdefault(call, f"{call}\n{line}\n{following}")
+    return list(reports.values())
 
 
-def check(tool, arguments):
-    options = ["--tier", *arguments.tier, "--part", *arguments.part]
-    output = output_under(tool, options, arguments.logs / f"{tool}.txt")
-    faults = reports_in(output)
+def unreached(output, tiers):
+    return [
+        f"no kernel ran for {family} of {tier}"
+        for tier in tiers
+        for family in FAMILIES[tier].split()
+        if not re.search(rf"-> {family}\S* \(tier {tier},", output)
+    ]
+
+
+def faults_in(job, output):
+    if job.name == "planted":
+        return [] if "__global__" in output else ["the tool missed it"]
     if FINISHED not in output or "SUMMARY" not in output:
-        faults.insert(0, "it stopped early:\n" + output[-1500:])
-    elif arguments.part == list(PARTS) and "simt" in arguments.tier:
-        faults += unreached(output, arguments.tier)
-    if tool != "racecheck":
-        planted = output_under(tool, ["--plant", tool], arguments.logs / f"{tool}-planted.txt")
-        if "__global__" not in planted:
-            faults.append("it missed the planted fault")
-    verdict = f"{len(faults)} FAULTS" if faults else "clean"
-    seconds, calls = time.monotonic() - STARTED, output.count(" -> ")
-    print(f"{tool}: {verdict}, {calls} calls in {seconds:.0f} s", *faults[:8], sep="\n", flush=True)
+        return [*reports_in(output), "it stopped early:\n" + output[-1500:]]
+    tiers = tw.available_tiers()
+    is_whole = len(job.steps) == len(PARTS) * len(tiers)
+    return reports_in(output) + unreached(output, tiers if is_whole else [])
+
+
+def passes(job, folder):
+    start = time.monotonic()
+    faults = faults_in(job, output_of(job, folder))
+    verdict = f"{'FAILED' if faults else 'passed'} in {time.monotonic() - start:.0f} s"
+    print(f"{job.tool}, {job.name}: {verdict}", *faults, sep="\n", flush=True)
     return not faults
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--tool", nargs="+", choices=TOOLS, default=list(TOOLS))
-    parser.add_argument("--part", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--tool", nargs="+", choices=TOOLS, default=TOOLS)
+    parser.add_argument("--part", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--tier", nargs="+", choices=FAMILIES, default=tw.available_tiers())
-    parser.add_argument("--logs", type=Path, help="the folder for each tool's whole output")
-    parser.add_argument("--here", action="store_true", help="run in this process, under no tool")
-    parser.add_argument("--plant", help=argparse.SUPPRESS)
+    parser.add_argument("--logs", type=Path, help="the folder for the tools' whole output")
+    parser.add_argument("--here", nargs="+", metavar="PART:TIER", help="run these under no tool")
     arguments = parser.parse_args()
     if not tw.is_cuda_available():
         sys.exit(f"There is no GPU to check: {tw.cuda_unavailable_reason()}")
     if arguments.here:
-        return run_here(arguments)
+        return run_here(arguments.here)
     if not shutil.which("compute-sanitizer"):
         sys.exit("compute-sanitizer, which comes with the CUDA toolkit, is not on PATH")
-    arguments.logs = arguments.logs or Path(tempfile.mkdtemp(prefix="tilewright-sanitize-"))
-    arguments.logs.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor() as pool:
-        passes = list(pool.map(lambda tool: check(tool, arguments), arguments.tool))
-    print(f"The whole output is in {arguments.logs}")
-    sys.exit(0 if all(passes) else 1)
+
+    folder = arguments.logs or Path(tempfile.mkdtemp(prefix="tilewright-sanitize-"))
+    folder.mkdir(parents=True, exist_ok=True)
+    jobs = jobs_for(arguments.part, arguments.tier)
+    jobs = [job for job in jobs if job.tool in arguments.tool and job.steps]
+    with ThreadPoolExecutor(len(jobs) + 1) as pool:
+        outcomes = list(pool.map(lambda job: passes(job, folder), jobs))
+    print(f"{sum(outcomes)} of {len(jobs)} passed. The tools' whole output is in {folder}")
+    sys.exit(0 if all(outcomes) else 1)
 
 
 if __name__ == "__main__":

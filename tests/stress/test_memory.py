@@ -35,7 +35,7 @@ def settled_stats(device):
     return tw.memory_stats(device)
 
 
-def assorted_calls(device):
+def assorted_calls(device, context):
     calls = []
     for op in OPS.values():
         operands = on(device, op.values(op.dtypes[0], 3, 9, 17))
@@ -69,18 +69,18 @@ def assorted_calls(device):
             tw.softmax(square, axis=0)
         graph.replay()
 
-    def in_a_new_context():
-        with tw.scheduler.create_context("passing", device=device):
-            tw.relu(square)
-        tw.scheduler.destroy_context("passing")
+    def submitted():
+        context.submit(tw.relu, square).result()
 
-    calls += [new_shape, refused, on_a_new_stream, through_dlpack, in_a_new_context]
+    calls += [new_shape, refused, on_a_new_stream, through_dlpack, submitted]
     calls += [lambda: np.asarray(square), lambda: model.generate([1, 2], 2)]
     return calls + [captured] * (device == "cuda")
 
 
-def test_a_hundred_thousand_calls_leave_memory_flat(device):
-    calls = assorted_calls(device)
+def test_a_hundred_thousand_calls_leave_memory_flat(device, request):
+    context = tw.scheduler.create_context("long run", device=device)
+    request.addfinalizer(lambda: tw.scheduler.destroy_context(context))
+    calls = assorted_calls(device, context)
 
     def usage_after(count):
         for call in itertools.islice(itertools.cycle(calls), count):
