@@ -20,11 +20,11 @@ class SoftmaxMerge {
     if constexpr (kBlocks > 1) {
       if (threadIdx.x == 0) {
         barrier().init(1);
-        barrier().arrive_expecting(sizeof sums_ + sizeof scales_);
         ptx::fence_barrier_init();
       }
       __syncwarp();
       ptx::meet_cluster();
+      if (threadIdx.x == 0) barrier().arrive_expecting(sizeof sums_ + sizeof scales_);
     }
 #endif
   }
