@@ -26,6 +26,7 @@ from stress_ops import OPS, as_strided, seeded_model
 FINISHED = "every call has returned"
 
 TOOLS = ("memcheck", "initcheck", "racecheck")
+UNDER_TOOL = os.environ.get("UNDER_TOOL")
 TIERS_WITH_TMA = ("sm90", "sm100", "sm120")
 
 # Both are ragged against every tile. The rows of the first are whole vectors, and need no staging.
@@ -77,7 +78,7 @@ def run(name, dtype, sizes, *, offset=0, transposed=False, every_plan=False):
 @contextlib.contextmanager
 def few_sms():
     """So that a small problem gives each block several tiles. Green contexts crash initcheck."""
-    share = None if os.environ.get("UNDER_TOOL") == "initcheck" else 0.07
+    share = None if UNDER_TOOL == "initcheck" else 0.07
     with tw.scheduler.create_context("few", sm_share=share):
         yield
     tw.scheduler.destroy_context("few")
@@ -115,6 +116,9 @@ def grouped(tier):
     run("nvfp4_moe", "float16", (1, 48, 80))
     with few_sms():
         run("nvfp4_linear", "bfloat16", (20, 2100, 48))
+    # Its ring of stages wraps around. A stage is handed back by __syncwarp() and one lane's arrival
+    # at an mbarrier, and racecheck orders the next cp.async only after that lane's reads.
+    if UNDER_TOOL != "racecheck":
         run("nvfp4_linear", "bfloat16", (3, 40, 3500))
     if tier == "simt":
         run("moe", "float64", (21, 35, 43))
@@ -206,12 +210,8 @@ def jobs_for(parts, tiers):
     yield Job("memcheck", "planted", ["planted:memcheck"], padding)
     yield Job("initcheck", "all", steps(initcheck_sees_stores))
     yield Job("initcheck", "planted", ["planted:initcheck"])
-    # Racecheck takes cp.async for a race if a stage was handed back by __syncwarp() and one lane's
-    # arrival at an mbarrier, as the grouped kernels' are.
-    in_rings = steps(lambda part, _: part == "grouped")
-    yield Job("racecheck", "grouped", in_rings, ("--racecheck-memcpy-async=no",))
-    for tier in tiers:
-        yield Job("racecheck", tier, [f"{part}:{tier}" for part in parts if part != "grouped"])
+    for tier in tiers:  # by far the slowest tool
+        yield Job("racecheck", tier, [f"{part}:{tier}" for part in parts])
 
 
 def output_of(job, folder):

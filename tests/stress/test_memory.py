@@ -88,13 +88,15 @@ def test_a_hundred_thousand_calls_leave_memory_flat(device, request):
         stats = settled_stats(device)
         return stats.in_use, stats.reserved, malloc_bytes(), sys.getallocatedblocks()
 
-    warm = usage_after(200 * len(calls))
-    in_use, reserved, heap, objects = np.subtract(usage_after(100_000), warm)
-    assert in_use == 0
-    assert reserved <= 32 << 20  # one step of the driver's pool
-    # One call that leaked the least that it could, each time, would break either of these.
-    assert heap < 32 * 100_000 / len(calls)
-    assert objects < 100_000 / len(calls) / 2
+    rounds = 500
+    usage = [usage_after(rounds * len(calls)) for _ in range(100_000 // (rounds * len(calls)) + 1)]
+    in_use, reserved, heap, objects = np.diff(usage, axis=0).T
+    assert not in_use.any()
+    assert reserved.sum() <= 32 << 20  # one step of the driver's pool
+    # The driver's tables grow now and then. A leak in any one call would show in every stretch.
+    assert heap.sum() < 4 << 20
+    assert heap.min() < 16 * rounds
+    assert objects.min() < rounds / 2
 
 
 @contextlib.contextmanager
