@@ -231,6 +231,10 @@ MISTAKES = [
     (lambda a: tw.stack([a, a.T]), ValueError, r"arrays\[1\] has shape \(3, 2\)"),
     (lambda a: tw.concatenate([a, a[0]]), ValueError, r"arrays\[1\] has shape \(3,\)"),
     (lambda a: tw.concatenate([a], axis=2), ValueError, "axis is 2"),
+    (lambda a: tw.concatenate([a], axis=None), TypeError, "concatenate: axis is None"),
+    (lambda a: tw.stack(5), TypeError, "stack: arrays is a int"),
+    (lambda a: tw.zeros(None), TypeError, "zeros: shape is None"),
+    (lambda a: tw.zeros(np.array(-3)), ValueError, r"zeros: shape is \(-3,\)"),
     (lambda a: tw.concatenate([a, a.astype("float16")]), TypeError, "has dtype float16"),
 ]
 

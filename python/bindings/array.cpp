@@ -201,7 +201,7 @@ void bind_maker(nb::module_& module, const char* op, std::optional<double> value
         if (value) fill_array(op, array, *value);
         return array;
       },
-      "shape"_a, "dtype"_a = nb::none(), "device"_a = nb::none(), doc);
+      "shape"_a.none(), "dtype"_a = nb::none(), "device"_a = nb::none(), doc);
 }
 
 void bind_makers(nb::module_& module) {
@@ -224,9 +224,10 @@ void bind_makers(nb::module_& module) {
                    : nb::cast(import_array({"asarray", "a"}, a, Access::Share));
       },
       "a"_a, "An Array that shares the memory of any DLPack array.");
-  module.def("concatenate", concatenate, "arrays"_a, "axis"_a = 0,
+  module.def("concatenate", concatenate, "arrays"_a.none(), "axis"_a.none() = 0,
              "Joins arrays along an axis that they have.");
-  module.def("stack", stack, "arrays"_a, "axis"_a = 0, "Joins arrays along a new axis.");
+  module.def("stack", stack, "arrays"_a.none(), "axis"_a.none() = 0,
+             "Joins arrays along a new axis.");
 }
 
 }  // namespace

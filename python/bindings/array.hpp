@@ -38,8 +38,8 @@ Array indexed(const Array& array, nb::handle index);
 /// A view if the strides allow one, else a copy. One size may be -1.
 Array reshaped(const Array& array, Dims shape);
 Array with_axes_reversed(Array array);
-Array concatenate(nb::handle arrays, std::int64_t axis);
-Array stack(nb::handle arrays, std::int64_t axis);
+Array concatenate(nb::handle arrays, nb::handle axis);
+Array stack(nb::handle arrays, nb::handle axis);
 
 /// `Array.__dlpack__` (dlpack.cpp).
 nb::object export_dlpack(const Array& array, nb::handle stream, nb::handle max_version,

@@ -82,7 +82,8 @@ Dims resolved_shape(const TensorView& view, const Dims& asked) {
   return shape;
 }
 
-int resolved_axis(std::string_view op, std::int64_t axis, int rank) {
+int resolved_axis(std::string_view op, nb::handle given, int rank) {
+  const std::int64_t axis = integer_argument({op, "axis"}, given);
   if (axis < -rank || axis >= rank) {
     throw ValueError(message(op, ": axis is ", axis, ", but the result has ", rank, " axes"));
   }
@@ -91,6 +92,9 @@ int resolved_axis(std::string_view op, std::int64_t axis, int rank) {
 
 // At least one array, all of one dtype and device.
 std::vector<Array> parts_of(std::string_view op, nb::handle arrays) {
+  if (!nb::isinstance<nb::iterable>(arrays)) {
+    throw TypeError(message(op, ": arrays is a ", class_name(arrays), "; expected a list of them"));
+  }
   std::vector<Array> parts;
   for (const nb::handle array : arrays) {
     const std::string argument = message("arrays[", parts.size(), "]");
@@ -188,7 +192,7 @@ Array with_axes_reversed(Array array) {
   return array;
 }
 
-Array concatenate(nb::handle arrays, std::int64_t axis) {
+Array concatenate(nb::handle arrays, nb::handle axis) {
   constexpr std::string_view kOp = "concatenate";
   const std::vector<Array> parts = parts_of(kOp, arrays);
   const TensorView& first = parts.front().view;
@@ -201,7 +205,7 @@ Array concatenate(nb::handle arrays, std::int64_t axis) {
   return joined(kOp, parts, along);
 }
 
-Array stack(nb::handle arrays, std::int64_t axis) {
+Array stack(nb::handle arrays, nb::handle axis) {
   constexpr std::string_view kOp = "stack";
   std::vector<Array> parts = parts_of(kOp, arrays);
   const int rank = parts.front().view.rank() + 1;

@@ -58,8 +58,12 @@ void check_rank(Name name, std::int64_t rank) {
 }
 
 Dims dims_argument(Name name, nb::handle dims) {
-  if (PySequence_Check(dims.ptr()) == 0) return {integer_argument(name, dims)};
-  check_rank(name, static_cast<std::int64_t>(nb::len(dims)));
+  const Py_ssize_t rank = PySequence_Check(dims.ptr()) != 0 ? PySequence_Size(dims.ptr()) : -1;
+  if (rank < 0) {
+    PyErr_Clear();  // An array of no axes passes for a sequence, but has no length.
+    return {integer_argument(name, dims)};
+  }
+  check_rank(name, rank);
   Dims result;
   const std::string item = message("an item of ", name.argument);
   for (const nb::handle size : dims) result.push_back(integer_argument({name.op, item}, size));
