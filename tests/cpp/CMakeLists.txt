@@ -9,6 +9,8 @@ find_package(GTest QUIET)
 if(NOT GTest_FOUND)
   set(skipped "Skipping the C++ tests: GoogleTest is not installed (libgtest-dev on Debian).")
   add_custom_command(TARGET tests POST_BUILD COMMAND ${CMAKE_COMMAND} -E echo ${skipped} VERBATIM)
+  add_test(NAME needs_googletest COMMAND ${CMAKE_COMMAND} -E echo ${skipped})  # for the summary
+  set_property(TEST needs_googletest PROPERTY SKIP_REGULAR_EXPRESSION Skipping)
   return()
 endif()
 
