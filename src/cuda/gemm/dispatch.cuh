@@ -18,11 +18,12 @@ using Constant = std::integral_constant<int, kValue>;
 
 /// Calls `body(Constant<index>{})`, for an index below kCount.
 #pragma nv_exec_check_disable
-template <int kCount, class Body>
+template <int kCount, int kIndex = 0, class Body>
 TW_HOST_DEVICE void with_constant(int index, Body&& body) {
-  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    ((index == kIndex ? body(Constant<kIndex>{}) : void()), ...);
-  }(std::make_integer_sequence<int, kCount>{});
+  if constexpr (kIndex < kCount) {
+    if (index == kIndex) return body(Constant<kIndex>{});
+    with_constant<kCount, kIndex + 1>(index, body);
+  }
 }
 
 template <Major kA, Major kB>
