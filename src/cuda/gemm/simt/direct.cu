@@ -57,8 +57,8 @@ __global__ void __launch_bounds__(kThreads)
     reduce_splits_kernel(const __grid_constant__ GemmProblem problem, Matrix partials, int splits) {
   using Run = Packed<Wide<T>, kPartialRun>;
   constexpr int kBytesInFlight = 256;
-  wait_for_previous_kernel();
   for_each_run<kPartialRun>(problem, [&](const Position& at) {
+    wait_for_previous_kernel();  // only now, so that finding `at` overlaps the product
     const Wide<T>* source = element_at<const Wide<T>>(partials, at);
     const std::int64_t split_stride = problem.outer_batch * partials.outer_stride;
     Wide<T> sums[kPartialRun] = {};
