@@ -30,7 +30,4 @@ static_assert(kTcgen05Tile.shared_bytes <= kSm100SharedLimit);
 static_assert(kSm100BlockScaledTile.shared_bytes <= kSm100SharedLimit);
 static_assert(kSm120BlockScaledTile.shared_bytes <= kSm120SharedLimit);
 
-/// The dense collective has a CTA for each tile, along any axis of its grid.
-inline constexpr std::int64_t kLongestGridAxis = 65535;
-
 }  // namespace tilewright

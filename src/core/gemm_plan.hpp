@@ -3,13 +3,14 @@
 
 #include <cstddef>
 #include <cstdlib>
+#include <utility>
 
 #include "core/gemm_problem.hpp"
 #include "core/gemm_tiles.hpp"
 
 namespace tilewright {
 
-enum class GemmFamily : std::uint8_t { Blas, Direct, Vector, Fma, Mma, Wgmma, Tcgen05 };
+enum class GemmFamily : std::uint8_t { Blas, Direct, Vector, Fma, Mma, Wgmma, Light, Tcgen05 };
 
 /// The axis along which an operand [rows, k] is contiguous.
 enum class Major : std::uint8_t { K, Rows };
@@ -19,6 +20,7 @@ struct OperandPlan {
   Major major = Major::K;
   std::int64_t staged_pitch = 0;  ///< in elements; 0 if it is read in place
   std::size_t staged_bytes = 0;
+  bool shifted = false;  ///< the light kernel reads it in place, though its lines are misaligned
 };
 
 struct GemmPlan {
@@ -30,7 +32,9 @@ struct GemmPlan {
   int stages = 0;
   int cluster_m = 1;
   int cluster_n = 1;
-  bool swapped = false;  ///< the kernel computes out.T; `a`, `b` and the tile refer to that form
+  int cluster_k = 1;       ///< CTAs that share a split of K, and add up their sums themselves
+  bool by_pieces = false;  ///< the light kernel stores plain sums straight from its registers
+  bool swapped = false;    ///< the kernel computes out.T; `a`, `b` and the tile refer to that form
 
   int splits = 1;
   std::int64_t k_per_split = 0;  ///< whole k-blocks
@@ -39,8 +43,37 @@ struct GemmPlan {
   std::size_t partial_bytes = 0;
   std::size_t shared_bytes = 0;
 
+  int cluster_size() const { return cluster_m * cluster_n * cluster_k; }
+
   std::size_t scratch_bytes() const {
     return partial_bytes + a.staged_bytes + b.staged_bytes + up.staged_bytes;
+  }
+};
+
+/// For kernels that have a CTA for each tile, along any axis of their grid.
+inline constexpr std::int64_t kLongestGridAxis = 65535;
+
+/// In elements. The light kernel steps over 64 lines in 32 bits.
+inline constexpr std::int64_t kLongestPitch = 1 << 24;
+
+/// The light kernel's shared memory, in bytes. A stage holds a's lines, b's, and then 16 more bytes
+/// for each line of a shifted operand. A cluster's inbox and its barrier follow the stages.
+struct LightLayout {
+  int a_overhang = 0;
+  int b_overhang = 0;
+  int stage_bytes;
+  int inbox;
+  int shared_bytes;
+
+  explicit LightLayout(const GemmPlan& plan) {
+    const int b_lines =
+        plan.b.major == Major::K ? plan.tile_n : round_up(plan.tile_n, kRowsPerLine);
+    int end = (plan.tile_m + b_lines) * kLineBytes;
+    if (plan.a.shifted) a_overhang = std::exchange(end, end + 16 * plan.tile_m);
+    if (plan.b.shifted) b_overhang = std::exchange(end, end + 16 * b_lines);
+    stage_bytes = round_up(end, 8 * kLineBytes);
+    inbox = plan.stages * stage_bytes;
+    shared_bytes = inbox + (plan.cluster_k > 1 ? inbox_bytes(plan.tile_m, plan.tile_n) + 8 : 0);
   }
 };
 

@@ -6,6 +6,8 @@
 #include <array>
 #include <cstdint>
 
+#include "core/portable.hpp"
+
 namespace tilewright {
 
 /// What the tensor cores multiply.
@@ -20,6 +22,12 @@ inline constexpr int kRowsPerLine = 64;
 inline constexpr int kBoxRows = 16;
 inline constexpr int kBoxBytes = kBoxRows * kLineBytes;
 
+inline constexpr int kLargestCluster = 8;
+
+/// CTAs that share a tile's K exchange its sums in pieces of 16 rows by 8 columns.
+inline constexpr int kPieceBytes = kBoxRows * 8 * 4;
+constexpr int inbox_bytes(int m, int n) { return 4 * m * n + kLargestCluster * kPieceBytes; }
+
 struct WgmmaTile {
   int m;
   int n;
@@ -32,7 +40,10 @@ struct WgmmaTile {
 
   constexpr int consumer_rows() const { return ping_pong ? m : m / consumers; }
   constexpr int threads() const { return 128 * (consumers + 1); }
-  constexpr int stage_bytes() const { return (m + n) * kLineBytes; }
+  /// Lines that run along the rows are loaded whole.
+  constexpr int stage_bytes() const {
+    return (m + (n < kRowsPerLine ? n : round_up(n, kRowsPerLine))) * kLineBytes;
+  }
   constexpr int box_bytes() const { return 4 * consumers * boxes * kBoxBytes; }
   constexpr int stages() const {
     return std::min(12, (kSharedLimit - kBarrierBytes - box_bytes()) / stage_bytes());
@@ -43,8 +54,13 @@ struct WgmmaTile {
 
   /// A split product keeps two sets of accumulators.
   constexpr bool fits(Arithmetic arithmetic) const {
-    return arithmetic != Arithmetic::Tf32x3 || (consumer_rows() == 64 && n <= 128);
+    if (arithmetic == Arithmetic::Tf32x3) return consumer_rows() == 64 && n <= 128 && !in_between();
+    return arithmetic != Arithmetic::Tf32 || !in_between();
   }
+  /// Such tiles only even out the last wave, and are built for the 16-bit types alone.
+  constexpr bool in_between() const { return !ping_pong && ((n & (n - 1)) != 0 || m > 128); }
+  /// Whether the CTAs of a cluster can share its K.
+  constexpr bool shares_k() const { return consumer_rows() == 64 && n <= 128; }
 };
 
 inline constexpr std::array kWgmmaTiles = {
@@ -52,7 +68,27 @@ inline constexpr std::array kWgmmaTiles = {
     WgmmaTile{128, 128, 2, true, 2},  WgmmaTile{128, 128, 2, false, 2},
     WgmmaTile{128, 64, 2, false, 1},  WgmmaTile{128, 32, 2, false, 1},
     WgmmaTile{128, 16, 2, false, 1},  WgmmaTile{64, 128, 1, false, 2},
-    WgmmaTile{64, 64, 1, false, 1},
+    WgmmaTile{64, 64, 1, false, 1},   WgmmaTile{256, 192, 2, false, 2},
+    WgmmaTile{128, 224, 2, false, 2}, WgmmaTile{128, 160, 2, false, 1},
+    WgmmaTile{128, 96, 2, false, 2},  WgmmaTile{64, 160, 1, false, 2},
+    WgmmaTile{64, 96, 1, false, 2},
+};
+
+/// A tile of Hopper's light kernel. Its two warpgroups have 64 rows each, or half of the columns.
+struct LightTile {
+  int m;
+  int n;
+  int stages;    ///< at most
+  int resident;  ///< CTAs that an SM has registers for
+
+  static constexpr int kThreads = 256;
+
+  constexpr int group_cols() const { return m == 64 ? n / 2 : n; }
+};
+
+inline constexpr std::array kLightTiles = {
+    LightTile{64, 32, 6, 3},  LightTile{64, 64, 5, 2},   LightTile{64, 128, 4, 2},
+    LightTile{128, 32, 4, 2}, LightTile{128, 128, 3, 2},
 };
 
 struct MmaTile {

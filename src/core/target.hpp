@@ -1,6 +1,8 @@
 // All that a planner may know about where an op will run.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include "tilewright/device.hpp"
@@ -23,6 +25,19 @@ struct Target {
   bool allows(Tier candidate) const {
     return candidate == tier ||
            (candidate != Tier::Cpu && candidate < tier && candidate <= Tier::Sm80);
+  }
+
+  /// A cluster must fit in one of up to eight GPCs, and a context may have its SMs from them all.
+  int largest_cluster() const {
+    if (!allows(Tier::Sm90)) return 1;
+    const auto together = static_cast<unsigned>(sm_count + 7) / 8;
+    return std::clamp(static_cast<int>(std::bit_floor(together)), 1, 8);
+  }
+
+  /// How many clusters run at once, with a CTA to an SM. Most GPCs have 16 SMs or a few more, some
+  /// have fewer, and what one leaves over is lost.
+  int clusters_at_once(int size) const {
+    return size <= 2 ? sm_count / size : std::max(1, 16 / size * sm_count * 5 / 88);
   }
 
   /// With the best GPU tier that it allows and that is no later than `cap`.

@@ -1,5 +1,6 @@
 #include "tilewright/matmul.hpp"
 
+#include "core/environment.hpp"
 #include "core/text.hpp"
 #include "ops/checks.hpp"
 #include "ops/gemm/planner.hpp"
@@ -105,15 +106,9 @@ MatmulPlan plan_matmul(const DeviceCapabilities& device, DType dtype, std::int64
                             .out_dtype = dtype,
                             .precision = ops::resolve_precision(kOp, options.precision, dtype)};
   const auto shape = ops::GemmShape::of(problem);
-  const GemmPlan plan = ops::rank_gemm_plans(shape, Target::of(device)).front();
-  return {ops::describe(plan, shape),
-          plan.tile_m,
-          plan.tile_n,
-          plan.stages,
-          plan.splits,
-          plan.swapped,
-          plan.shared_bytes,
-          plan.scratch_bytes()};
+  const GemmPlan plan = ops::plan_gemm(shape, Target::of(device), requested_plan_rank());
+  return {ops::describe(plan, shape),   plan.tile_m,  plan.tile_n,       plan.stages,
+          plan.splits * plan.cluster_k, plan.swapped, plan.shared_bytes, plan.scratch_bytes()};
 }
 
 }  // namespace tilewright

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilewright as tw
-from product_checks import BF16, FP16, FP32, MODES, TF32, every_mode, shape_id
+from product_checks import BF16, FP16, FP32, MODES, TF32, TF32X3, every_mode, shape_id
 
 FUTURE = 150
 
@@ -103,10 +103,17 @@ def test_few_tiles_and_a_long_sum_are_split(sm):
     assert plan(sm, BF16, LARGE).split_k == 1
 
 
-def test_few_rows_go_on_the_narrow_side_of_wgmma():
-    chosen = plan(90, BF16, (16, 14336, 4096))
+@pytest.mark.parametrize("mode", [BF16, TF32, TF32X3], ids=lambda mode: mode.name)
+def test_few_rows_go_on_the_narrow_side_of_wgmma(mode):
+    chosen = plan(90, mode, (16, 4096, 14336))
     assert chosen.swapped
     assert chosen.tile_n <= 32
+
+
+def test_hopper_gives_small_products_to_its_light_kernel():
+    assert "light" in plan(90, BF16, (67, 45, 131)).kernel.name
+    assert plan(90, BF16, (67, 45, 131)).scratch_bytes == 0
+    assert "light" not in plan(90, BF16, (4095, 4097, 4093)).kernel.name
 
 
 def test_tf32_is_refused_for_other_dtypes():

@@ -177,6 +177,18 @@ TW_DEVICE void store_box(const std::byte* box, const GemmProblem& problem, Store
   __syncwarp();
 }
 
+/// A warp's one box, stored as soon as it is full.
+struct WarpBox {
+  std::byte* memory;
+  const GemmProblem& problem;
+  const StoreOrder& order;
+
+  TW_DEVICE std::byte* next() const { return memory; }
+  TW_DEVICE void store(const std::byte* box, const Corner& at, int cols, int result) const {
+    store_box(box, problem, order, at, cols, result);
+  }
+};
+
 /// Sets a warp's sums to the bias. Before the main loop its loads overlap the first operands', and
 /// after it they would hold up every run in turn.
 template <class T, int kSlabs, int kValues>

@@ -28,6 +28,8 @@ Launcher launcher_for(const GemmPlan& plan, DType dtype) {
     case GemmFamily::Wgmma:
       return std::array{sm90::launch_tiled<Fp16>, sm90::launch_tiled<Bf16>,
                         sm90::launch_tiled<Tf32>, sm90::launch_tiled<Tf32x3>}[arithmetic];
+    case GemmFamily::Light:
+      return std::array{sm90::launch_light<Fp16>, sm90::launch_light<Bf16>}[arithmetic];
 #endif
 #ifdef TILEWRIGHT_WITH_SM100
     case GemmFamily::Tcgen05:

@@ -50,7 +50,9 @@ void launch_tiled(const GemmLaunch& launch);
 namespace sm90 {
 template <Arithmetic kArithmetic>
 void launch_tiled(const GemmLaunch& launch);
-}
+template <Arithmetic kArithmetic>
+void launch_light(const GemmLaunch& launch);
+}  // namespace sm90
 
 namespace sm100 {
 template <Arithmetic kArithmetic>

@@ -59,7 +59,8 @@ class DenseScheduler {
 
   TW_HOST_DEVICE int items() const { return items_; }
 
-  /// The tile of the CTA with that rank in its cluster. It may lie past the edge of the matrix.
+  /// The tile of the CTA with that rank in its cluster, where ranks go down first. It may lie past
+  /// the edge of the matrix.
   TW_DEVICE WorkTile tile(int item, int rank = 0) const {
     WorkTile tile;
     int band = per_matrix_.take_from(item);
@@ -67,15 +68,15 @@ class DenseScheduler {
     tile.inner = inner_batch_.take_from(item);
     tile.outer = item;
     tile.out_outer = split * outer_batch_ + tile.outer;
-    tile.first_block = split * blocks_per_split_;
-    tile.blocks = min(blocks_per_split_, blocks_ - tile.first_block);
+    tile.first_block = (split * cluster_k_ + (cluster_k_ > 1 ? rank : 0)) * blocks_per_cta_;
+    tile.blocks = min(blocks_per_cta_, blocks_ - tile.first_block);
 
     int col = per_band_.take_from(band);
     const int row = band * band_rows_.value() +
                     (band == last_band_ ? last_band_rows_ : band_rows_).take_from(col);
     if (band % 2 == 1) col = cols_ - 1 - col;
-    tile.m = row * cluster_m_ + (cluster_m_ > 1 ? rank : 0);
-    tile.n = col * cluster_n_ + (cluster_n_ > 1 ? rank : 0);
+    tile.m = row * cluster_m_ + (rank & (cluster_m_ - 1));
+    tile.n = col * cluster_n_ + (rank >> cluster_m_bits_ & (cluster_n_ - 1));
     return tile;
   }
 
@@ -93,14 +94,17 @@ class DenseScheduler {
         last_band_(static_cast<int>((rows - 1) / band_rows_.value())),
         cols_(static_cast<int>(cols)),
         cluster_m_(plan.cluster_m),
+        cluster_m_bits_(std::countr_zero(static_cast<unsigned>(plan.cluster_m))),
         cluster_n_(plan.cluster_n),
+        cluster_k_(plan.cluster_k),
         outer_batch_(static_cast<int>(problem.outer_batch)),
         blocks_(static_cast<int>(ceil_div(problem.k, block_k))),
-        blocks_per_split_(static_cast<int>(plan.k_per_split / block_k)),
+        blocks_per_cta_(static_cast<int>(plan.k_per_split / block_k / plan.cluster_k)),
         items_(static_cast<int>(rows * cols * plan.splits * problem.batch())) {}
 
   Divisor32 per_matrix_, splits_, inner_batch_, band_rows_, per_band_, last_band_rows_;
-  int last_band_, cols_, cluster_m_, cluster_n_, outer_batch_, blocks_, blocks_per_split_, items_;
+  int last_band_, cols_, cluster_m_, cluster_m_bits_, cluster_n_, cluster_k_;
+  int outer_batch_, blocks_, blocks_per_cta_, items_;
 };
 
 }  // namespace tilewright::gpu

@@ -81,10 +81,49 @@ TW_DEVICE void fence_barrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-/// Waits for every thread of the cluster, and orders no memory beyond fence_barrier_init.
+/// A kernel that was launched without clusters has clusters of one.
+TW_DEVICE int rank_in_cluster() {
+  int rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
+/// Along the grid's x.
+TW_DEVICE int cluster_index() {
+  int index;
+  asm("mov.u32 %0, %%clusterid.x;" : "=r"(index));
+  return index;
+}
+
+TW_DEVICE int cluster_count() {
+  int count;
+  asm("mov.u32 %0, %%nclusterid.x;" : "=r"(count));
+  return count;
+}
+
+/// Waits for every thread of the CTA that has not left, wherever in the code it arrives.
+TW_DEVICE void meet_cta() { asm volatile("barrier.sync 0;" ::: "memory"); }
+
+/// The two halves of meet_cluster.
+TW_DEVICE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+TW_DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+/// meet_cta for the cluster, but it orders no memory beyond fence_barrier_init.
 TW_DEVICE void meet_cluster() {
-  asm volatile("barrier.cluster.arrive.relaxed.aligned;\nbarrier.cluster.wait.aligned;" ::
-                   : "memory");
+  arrive_in_cluster();
+  wait_for_cluster();
+}
+
+/// Writes to `address` in CTA `rank` of the cluster, and counts the bytes at its `barrier`.
+TW_DEVICE void send(int rank, std::uint32_t address, float4 values, Barrier barrier) {
+  asm volatile(
+      "{ .reg .b32 to, barrier;\n"
+      "mapa.shared::cluster.u32 to, %1, %0;\n"
+      "mapa.shared::cluster.u32 barrier, %2, %0;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, "
+      "[barrier]; }" ::"r"(rank),
+      "r"(address), "r"(barrier.address), "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w)
+      : "memory");
 }
 
 /// True in one lane of a converged warp. The compiler then keeps TMA's operands in uniform

@@ -17,6 +17,21 @@ TW_DEVICE constexpr int swizzle(int line, int byte) {
   return line * 128 + (byte ^ (line % 8 * 16));
 }
 
+TW_DEVICE uint4 load_shared(std::uint32_t address) {
+  uint4 bits;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+               : "r"(address)
+               : "memory");
+  return bits;
+}
+
+TW_DEVICE void store_shared(std::uint32_t address, uint4 bits) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(bits.x), "r"(bits.y),
+               "r"(bits.z), "r"(bits.w)
+               : "memory");
+}
+
 /// Loads four 8x8 matrices of 16-bit values. Lane i gives the address of row i % 8 of matrix i / 8.
 template <bool kTransposed>
 TW_DEVICE void load_matrices(std::uint32_t (&out)[4], std::uint32_t address) {

@@ -60,17 +60,18 @@ TW_DEVICE void grow_registers() {
 #define TW_NAMES_48 TW_NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
 #define TW_NAMES_56 TW_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
 #define TW_NAMES_64 TW_NAMES_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
-#define TW_NAMES_96 TW_NAMES_64 \
-  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81" \
-  ", %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define TW_NAMES_128 TW_NAMES_96 \
-  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110" \
-  ", %111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125" \
-  ", %126, %127"
+#define TW_NAMES_80 TW_NAMES_64 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define TW_NAMES_96 TW_NAMES_80 \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define TW_NAMES_112 TW_NAMES_96 \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define TW_NAMES_128 TW_NAMES_112 \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
 #define TW_BIND8(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
   "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
-#define TW_BIND32(i) TW_BIND8(i), TW_BIND8(i + 8), TW_BIND8(i + 16), TW_BIND8(i + 24)
+#define TW_BIND16(i) TW_BIND8(i), TW_BIND8(i + 8)
 #define TW_VALUES_8 TW_BIND8(0)
 #define TW_VALUES_16 TW_VALUES_8, TW_BIND8(8)
 #define TW_VALUES_24 TW_VALUES_16, TW_BIND8(16)
@@ -79,8 +80,10 @@ TW_DEVICE void grow_registers() {
 #define TW_VALUES_48 TW_VALUES_40, TW_BIND8(40)
 #define TW_VALUES_56 TW_VALUES_48, TW_BIND8(48)
 #define TW_VALUES_64 TW_VALUES_56, TW_BIND8(56)
-#define TW_VALUES_96 TW_VALUES_64, TW_BIND32(64)
-#define TW_VALUES_128 TW_VALUES_96, TW_BIND32(96)
+#define TW_VALUES_80 TW_VALUES_64, TW_BIND16(64)
+#define TW_VALUES_96 TW_VALUES_80, TW_BIND16(80)
+#define TW_VALUES_112 TW_VALUES_96, TW_BIND16(96)
+#define TW_VALUES_128 TW_VALUES_112, TW_BIND16(112)
 
 #define TW_WGMMA(count, shape, type, flag, tail)                                       \
   asm volatile("{ .reg .pred keep;\nsetp.ne.b32 keep, " flag ", 0;\n"                  \
@@ -102,13 +105,16 @@ TW_DEVICE void grow_registers() {
 /// TF32, which reads only lines that run along k, and ignores the low 13 bits of each value.
 template <class T, bool kAlongRowsA, bool kAlongRowsB, int kCount>
 TW_DEVICE void wgmma(float (&d)[kCount], std::uint64_t a, std::uint64_t b, bool accumulate) {
-  static_assert(kCount == 8 || kCount == 16 || (kCount % 32 == 0 && kCount <= 128));
+  static_assert(kCount == 8 || (kCount % 16 == 0 && kCount <= 128));
   static_assert(sizeof(T) == 2 || !(kAlongRowsA || kAlongRowsB));
   TW_WGMMA_WIDTH(16, 8, "%8, %9", "%10", "%11, %12")
   TW_WGMMA_WIDTH(32, 16, "%16, %17", "%18", "%19, %20")
   TW_WGMMA_WIDTH(64, 32, "%32, %33", "%34", "%35, %36")
+  TW_WGMMA_WIDTH(96, 48, "%48, %49", "%50", "%51, %52")
   TW_WGMMA_WIDTH(128, 64, "%64, %65", "%66", "%67, %68")
+  TW_WGMMA_WIDTH(160, 80, "%80, %81", "%82", "%83, %84")
   TW_WGMMA_WIDTH(192, 96, "%96, %97", "%98", "%99, %100")
+  TW_WGMMA_WIDTH(224, 112, "%112, %113", "%114", "%115, %116")
   TW_WGMMA_WIDTH(256, 128, "%128, %129", "%130", "%131, %132")
 }
 

@@ -15,6 +15,7 @@ KernelInfo family_info(const GemmPlan& plan, DType dtype) {
     case GemmFamily::Tcgen05:
       return {"tcgen05_" + tensor_name, Tier::Sm100, tensor_type};
     case GemmFamily::Wgmma:
+    case GemmFamily::Light:
       return {"wgmma_" + tensor_name, Tier::Sm90, tensor_type};
     case GemmFamily::Mma:
       return {"mma_" + tensor_name, Tier::Sm80, tensor_type};
@@ -38,6 +39,9 @@ KernelInfo describe(const GemmPlan& plan, const GemmShape& shape) {
   if (plan.family == GemmFamily::Wgmma && kWgmmaTiles[plan.tile].ping_pong) name += "_pingpong";
   if (plan.cluster_m * plan.cluster_n > 1)
     name += concat("_c", plan.cluster_m, 'x', plan.cluster_n);
+  if (plan.family == GemmFamily::Light) name += "_light";
+  if (plan.by_pieces) name += "_pieces";
+  if (plan.cluster_k > 1) name += concat("_k", plan.cluster_k);
   if (plan.splits > 1) name += concat("_split", plan.splits);
   if (plan.swapped) name += "_swapped";
   if (plan.scratch_bytes() > plan.partial_bytes) name += "_staged";

@@ -1,16 +1,14 @@
 // Choosing the kernel for a dense product: a pure function of its shape and the target.
 #pragma once
 
-#include <vector>
-
 #include "core/target.hpp"
 #include "ops/gemm/shape.hpp"
 
 namespace tilewright::ops {
 
-/// Every plan of the best kernel family that supports the shape, quickest first by the cost model.
-/// There is always at least one.
-std::vector<GemmPlan> rank_gemm_plans(const GemmShape& shape, const Target& target);
+/// Of the plans of the best kernel family that supports the shape, the quickest by the cost model;
+/// or the runner-up of that `rank`, or the slowest if there are too few.
+GemmPlan plan_gemm(const GemmShape& shape, const Target& target, std::size_t rank = 0);
 
 /// A plan's name, tier and type, as last_kernel() reports them.
 KernelInfo describe(const GemmPlan& plan, const GemmShape& shape);

@@ -32,8 +32,7 @@ const Choice& choose(const GemmShape& shape, const Target& target) {
   for (const Choice& known : choices) {
     if (known.shape == shape && known.target == target && known.rank == rank) return known;
   }
-  const std::vector<GemmPlan> plans = rank_gemm_plans(shape, target);
-  const GemmPlan& plan = plans[std::min(rank, plans.size() - 1)];
+  const GemmPlan plan = plan_gemm(shape, target, rank);
   if (choices.size() < kRemembered) choices.emplace_back();
   return choices[next++ % kRemembered] = {shape, target, rank, plan, describe(plan, shape)};
 }

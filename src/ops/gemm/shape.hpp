@@ -17,9 +17,10 @@ struct MatrixForm {
   bool along_rows = true;           ///< see runs_along_rows
   std::int64_t distinct = 1;        ///< matrices that are not repeats
   int line_alignment = kLineBytes;  ///< of its rows or columns; see alignment_of
+  bool in_lines = true;             ///< those are contiguous, with a pitch below kLongestPitch
 
   MatrixForm transposed() const {
-    return {aligned_columns, aligned_rows, !along_rows, distinct, line_alignment};
+    return {aligned_columns, aligned_rows, !along_rows, distinct, line_alignment, in_lines};
   }
   friend bool operator==(const MatrixForm&, const MatrixForm&) = default;
 };
@@ -34,7 +35,7 @@ struct GemmShape {
   Precision precision = Precision::Fp32;
   Activation activation = Activation::None;
   bool gated = false;
-
+  bool has_bias = false;
   bool has_residual = false;
   MatrixForm a{}, b{}, up{}, out{}, residual{};
   bool further_results = false;
@@ -47,10 +48,13 @@ struct GemmShape {
       const std::int64_t pitch = along_rows ? matrix.row_stride : matrix.col_stride;
       return MatrixForm{
           has_aligned_rows(matrix, rows, cols, size_of(dtype)),
-          has_aligned_rows(matrix.transposed(), cols, rows, size_of(dtype)), along_rows,
+          has_aligned_rows(matrix.transposed(), cols, rows, size_of(dtype)),
+          along_rows,
           (matrix.outer_stride == 0 ? 1 : problem.outer_batch) *
               (matrix.inner_stride == 0 ? 1 : problem.inner_batch),
-          alignment_of(reinterpret_cast<std::intptr_t>(matrix.data) | pitch * size_of(dtype))};
+          alignment_of(reinterpret_cast<std::intptr_t>(matrix.data) | pitch * size_of(dtype)),
+          (along_rows ? matrix.col_stride : matrix.row_stride) == 1 &&
+              pitch >= (along_rows ? cols : rows) && pitch < kLongestPitch};
     };
     return {problem.m,
             problem.n,
@@ -61,7 +65,7 @@ struct GemmShape {
             problem.precision,
             problem.activation,
             problem.gated,
-
+            problem.bias.data != nullptr,
             problem.residual.data != nullptr,
             form(problem.a, problem.m, problem.k, problem.dtype),
             form(problem.b, problem.n, problem.k, problem.dtype),
@@ -87,6 +91,14 @@ struct GemmShape {
 
   /// Both products of a gated problem count.
   std::int64_t product_cols() const { return gated ? 2 * n : n; }
+
+  /// Whether the sums need only be rounded to the inputs' type.
+  bool is_plain() const {
+    return out_dtype == dtype && activation == Activation::None && !gated && !has_bias &&
+           !has_residual && !further_results;
+  }
+
+  int sum_bytes() const { return dtype == DType::Float64 ? 8 : 4; }
 
   double operand_bytes() const {
     const auto rows = a.distinct * m + (b.distinct + (gated ? up.distinct : 0)) * n;

@@ -28,7 +28,7 @@ GemmProblem dense() {
 
 KernelInfo kernel_for(const GemmProblem& problem, const Target& target) {
   const auto shape = ops::GemmShape::of(problem);
-  return ops::describe(ops::rank_gemm_plans(shape, target).front(), shape);
+  return ops::describe(ops::plan_gemm(shape, target), shape);
 }
 
 GroupedProblem grouped() {

@@ -1,6 +1,7 @@
 // Vector-shaped products, a [1, k] @ b [n, k].T: one pass over b, straight from global memory.
 #include "cuda/gemm/dispatch.cuh"
 #include "cuda/gemm/epilogue.cuh"
+#include "cuda/gemm/head_start.cuh"
 #include "cuda/gemm/kernels.hpp"
 #include "cuda/gemm/scheduler.cuh"
 #include "cuda/gemm/simt/load_ahead.cuh"
@@ -11,6 +12,7 @@ namespace tilewright::gpu::simt {
 namespace {
 
 struct Params {
+  HeadStart head_start;
   GemmProblem problem;
   DenseScheduler scheduler;
   int lanes;
@@ -20,8 +22,21 @@ struct Params {
 template <class T>
 constexpr int kRun = 16 / sizeof(T);
 
+constexpr int kWarps = kVectorThreads / 32;
+
 // Loads in flight for each thread.
 constexpr int kDepth = 8;
+
+// A small matrix has few threads, and each would go to memory several times in a row.
+constexpr int kLinesAhead = 8;
+
+TW_DEVICE void fetch_ahead(const HeadStart& head_start) {
+#pragma unroll 1
+  for (unsigned line = blockIdx.x * kVectorThreads + threadIdx.x; line < head_start.count();
+       line += gridDim.x * kVectorThreads) {
+    head_start.fetch(line);
+  }
+}
 
 /// Every `step`-th element from `first` on. Indexing would keep an offset for each load in flight.
 template <class T>
@@ -84,11 +99,28 @@ TW_DEVICE Wide<T> dot(const Params& params, const T* row, std::int64_t row_step,
   return sums[0] + sums[1];
 }
 
+// The total of each group of `lanes` neighbouring threads, in its first.
+template <class W>
+TW_DEVICE W add_across(int lanes, W sum) {
+  __shared__ W of_warp[kWarps];
+  for (int distance = min(lanes, 32) / 2; distance > 0; distance /= 2) {
+    sum += __shfl_xor_sync(~0U, sum, distance);
+  }
+  if (lanes <= 32) return sum;
+  const int warp = static_cast<int>(threadIdx.x / 32);
+  __syncthreads();
+  if (threadIdx.x % 32 == 0) of_warp[warp] = sum;
+  __syncthreads();
+  for (int other = 1; other < lanes / 32; ++other) sum += of_warp[(warp + other) % kWarps];
+  return sum;
+}
+
 // For a matrix that runs along k: `lanes` neighbouring threads share each row. The bound
 // keeps ptxas from trading the loads in flight for occupancy.
 template <class T>
 __global__ void __launch_bounds__(kVectorThreads, 3)
     dot_kernel(const __grid_constant__ Params params) {
+  fetch_ahead(params.head_start);
   const GemmProblem& problem = params.problem;
   const WorkTile tile = params.scheduler.tile(static_cast<int>(blockIdx.x));
   const int lane = static_cast<int>(threadIdx.x) & (params.lanes - 1);
@@ -108,9 +140,7 @@ __global__ void __launch_bounds__(kVectorThreads, 3)
         dot(params, element_at<const T>(matrix, {tile.outer, tile.inner, row, first_k}),
             matrix.col_stride, element_at<const T>(problem.a, {tile.outer, tile.inner, 0, first_k}),
             row < problem.n ? length : 0, lane);
-    for (int distance = params.lanes / 2; distance > 0; distance /= 2) {
-      sum += __shfl_xor_sync(~0U, sum, distance);
-    }
+    sum = add_across(params.lanes, sum);
   }
   if (lane == 0 && row < problem.n) {
     finish<T>(problem, {tile.out_outer, tile.inner, 0, row}, sum, up);
@@ -123,12 +153,14 @@ template <class T>
 __global__ void __launch_bounds__(kVectorThreads)
     axpy_kernel(const __grid_constant__ Params params) {
   using W = Wide<T>;
-  __shared__ W partial[kVectorThreads * kRun<T>];
+  __shared__ W partial[kWarps][32 * kRun<T>];
+  fetch_ahead(params.head_start);
   const GemmProblem& problem = params.problem;
   const WorkTile tile = params.scheduler.tile(static_cast<int>(blockIdx.x));
   const int thread = static_cast<int>(threadIdx.x);
-  const int lane = thread & (params.lanes - 1), group = thread / params.lanes;
-  const int groups = kVectorThreads / params.lanes, width = params.lanes * kRun<T>;
+  const int lane = thread & (params.lanes - 1), lane_bits = __ffs(params.lanes) - 1;
+  const int group = thread >> lane_bits, groups = kVectorThreads >> lane_bits;
+  const int width = params.lanes * kRun<T>;
   const std::int64_t first_row = std::int64_t{tile.n} * width;
   const auto rows = static_cast<int>(min(problem.n - first_row, std::int64_t{width}));
   const std::int64_t first_k = std::int64_t{tile.first_block} * kVectorBlock;
@@ -172,16 +204,21 @@ __global__ void __launch_bounds__(kVectorThreads)
       });
     }
 
-    __syncthreads();
+#pragma unroll 1
+    for (int distance = params.lanes; distance < 32; distance *= 2) {
 #pragma unroll
-    for (int e = 0; e < kRun<T>; ++e) partial[group * width + mine + e * spread] = sums[e];
+      for (int e = 0; e < kRun<T>; ++e) sums[e] += __shfl_xor_sync(~0U, sums[e], distance);
+    }
+    __syncthreads();
+    if (thread % 32 == lane) {
+#pragma unroll
+      for (int e = 0; e < kRun<T>; ++e) partial[thread / 32][mine + e * spread] = sums[e];
+    }
     __syncthreads();
     up = sum;
     sum = 0;
-#pragma unroll 8
-    for (int other = 0; other < (thread < rows ? groups : 0); ++other) {
-      sum += partial[other * width + thread];
-    }
+#pragma unroll
+    for (int warp = 0; warp < kWarps; ++warp) sum += thread < rows ? partial[warp][thread] : 0;
   }
   if (thread < rows) {
     finish<T>(problem, {tile.out_outer, tile.inner, 0, first_row + thread}, sum, up);
@@ -199,10 +236,12 @@ void launch_vector(const GemmLaunch& request) {
     return along_k ? has_aligned_rows(matrix, problem.n, problem.k, bytes)
                    : has_aligned_rows(matrix.transposed(), problem.k, problem.n, bytes);
   };
-  const Params params{problem, DenseScheduler(problem, request.plan, kVectorBlock, 1),
-                      along_k ? kVectorThreads / outputs : outputs * bytes / 16,
-                      is_packed(problem.b) && (!problem.gated || is_packed(problem.up)) &&
-                          (!along_k || has_aligned_rows(problem.a, 1, problem.k, bytes))};
+  const DenseScheduler scheduler(problem, request.plan, kVectorBlock, 1);
+  const Params params{
+      HeadStart(request, std::int64_t{kLinesAhead} * kVectorThreads * scheduler.items()), problem,
+      scheduler, along_k ? kVectorThreads / outputs : outputs * bytes / 16,
+      is_packed(problem.b) && (!problem.gated || is_packed(problem.up)) &&
+          (!along_k || has_aligned_rows(problem.a, 1, problem.k, bytes))};
   const LaunchShape shape{static_cast<unsigned>(params.scheduler.items()), kVectorThreads};
   with_floating_type(problem.dtype, [&]<class T>(T) {
     along_k ? launch<dot_kernel<T>>(shape, request.stream, params)

@@ -20,17 +20,6 @@ struct Params {
   int stages;
 };
 
-/// A warp's one box, stored as soon as it is full.
-struct WarpBox {
-  std::byte* memory;
-  const Params& params;
-
-  TW_DEVICE std::byte* next() const { return memory; }
-  TW_DEVICE void store(const std::byte* box, const Corner& at, int cols, int result) const {
-    store_box(box, params.problem, params.order, at, cols, result);
-  }
-};
-
 template <Arithmetic kArithmetic, int kTileIndex>
 class Cta {
  public:
@@ -58,7 +47,7 @@ class Cta {
     // The boxes take the stages' place.
     ptx::wait_copies<0>(0);
     __syncthreads();
-    WarpBox box{shared_ + warp_ * kBoxBytes, params_};
+    WarpBox box{shared_ + warp_ * kBoxBytes, problem, params_.order};
     finish_fragments<T>(problem, sums, Cta(params_, shared_).corner(), kBoxRows, box);
   }
 

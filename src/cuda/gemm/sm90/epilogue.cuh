@@ -22,11 +22,12 @@ inline Output make_output(const GemmLaunch& launch) {
   Output output{};
   output.order = store_order(problem);
   // TMA stores whole lines of a box, and stops at a row's end only in steps of 16 bytes.
-  output.by_tma = output.order == StoreOrder::Vectors && tile_cols * bytes % kLineBytes == 0 &&
-                  problem.n * bytes % 16 == 0;
-  output.direct = output.by_tma && !problem.gated && problem.results() == 1 &&
+  const bool can_use_tma = output.order == StoreOrder::Vectors && tile_cols * bytes >= kLineBytes &&
+                           problem.n * bytes % 16 == 0;
+  output.direct = can_use_tma && !problem.gated && problem.results() == 1 &&
                   (bytes == 2 || problem.activation == Activation::None) &&
                   problem.residual.data == nullptr && problem.out_dtype == problem.dtype;
+  output.by_tma = output.direct || (can_use_tma && tile_cols * bytes % kLineBytes == 0);
   for (int index = 0; output.by_tma && index < problem.results(); ++index) {
     output.maps[index] = make_tensor_map(
         problem.result(index), bytes == 2 ? MapElement::Bits16 : MapElement::Bits32, problem.m,
@@ -83,10 +84,12 @@ inline constexpr int kSlabRows = 64;
 template <class T, Activation kActivation, int kSlabs, int kValues, int kBoxes>
 TW_DEVICE void store_directly(const float (&sums)[kSlabs][kValues], const Corner& corner, int n,
                               WarpBoxes<kBoxes>& boxes) {
-  constexpr int kPerBox = kLineBytes / sizeof(T) / 2;
+  constexpr int kPerBox = kLineBytes / sizeof(T) / 2, kSlabBoxes = ceil_div(kValues, kPerBox);
 #pragma unroll
-  for (int i = 0; i < kSlabs * kValues; i += kPerBox) {
-    const int slab = i / kValues, first = i % kValues;
+  for (int box_index = 0; box_index < kSlabs * kSlabBoxes; ++box_index) {
+    // If the tile is not whole boxes wide, the last one repeats some columns.
+    const int slab = box_index / kSlabBoxes;
+    const int first = min(box_index % kSlabBoxes * kPerBox, kValues - kPerBox);
     // The test also ends a basic block. In one long block ptxas starts on every sum, and spills.
     if (corner.col + 2 * first >= n) continue;
     // Before the wait for a box, so that the last store drains meanwhile.
@@ -110,7 +113,7 @@ template <class T, int kSlabs, int kValues, int kBoxes>
 TW_DEVICE void finish_tile(const GemmProblem& problem, const Output& output,
                            const float (&sums)[kSlabs][kValues], const Corner& corner,
                            WarpBoxes<kBoxes>& boxes) {
-  if constexpr (2 * kValues * sizeof(T) % kLineBytes == 0) {
+  if constexpr (2 * kValues * sizeof(T) >= kLineBytes) {
     if (output.direct) {
       return with_activation(sizeof(T) == 2 ? problem.activation : Activation::None,
                              [&](auto kind) {

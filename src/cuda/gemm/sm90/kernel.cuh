@@ -1,8 +1,10 @@
-// The Hopper GEMM: one persistent CTA per SM, in which a producer thread or two for each operand
+// Hopper's main GEMM: one persistent CTA per SM, in which a producer thread or two for each operand
 // feed a ring of stages by TMA, and one or two consumer warpgroups multiply and store. The
 // producers run ahead into the next tile while the consumers are in their epilogue.
 #pragma once
 
+#include "cuda/gemm/head_start.cuh"
+#include "cuda/gemm/sm90/cluster_sum.cuh"
 #include "cuda/gemm/sm90/epilogue.cuh"
 #include "cuda/gemm/sm90/loader.cuh"
 #include "cuda/gemm/sm90/main_loop.cuh"
@@ -11,12 +13,15 @@
 namespace tilewright::gpu::sm90 {
 
 struct Params {
+  HeadStart head_start;
   DenseLoader<1> a;
   DenseLoader<2> b;
   Output output;
   GemmProblem problem;
   DenseScheduler scheduler;
-  int cluster_size;
+  int sharers;    ///< CTAs of a cluster that share an operand
+  int cluster_k;  ///< or that share a tile, and each have a part of its K
+  PieceOutput pieces;
 };
 
 /// One CTA's state and its two roles.
@@ -32,16 +37,10 @@ class Cta {
       : params_(params),
         shared_(shared),
         stages_(ptx::shared_address(shared)),
-        pipeline_(stages_ + kBarriersAt, params.cluster_size),
-        rank_(static_cast<int>(blockIdx.x) & (params.cluster_size - 1)),
-        first_item_(static_cast<int>(blockIdx.x) >> (params.cluster_size - 1)),
-        item_step_(static_cast<int>(gridDim.x) >> (params.cluster_size - 1)) {}
-
-  TW_DEVICE void init_barriers() const {
-    pipeline_.init(params_.a.producers + params_.b.producers, kPingPong ? 4 : 4 * kConsumers);
-    if (kPingPong) Turns(stages_ + kTurnsAt, 0).init();
-    ptx::fence_barrier_init();
-  }
+        pipeline_(stages_ + kBarriersAt, params.sharers),
+        rank_(ptx::rank_in_cluster()),
+        first_item_(ptx::cluster_index()),
+        item_step_(ptx::cluster_count()) {}
 
   /// For one thread of each of the first four warps.
   TW_DEVICE void produce(int warp) {
@@ -52,7 +51,18 @@ class Cta {
     }
   }
 
-  /// `warp` counts from the first consumer's first warp.
+  /// What the consumers do while the producers find their first tile. Here and in `consume`, `warp`
+  /// counts from the first consumer's first warp.
+  TW_DEVICE void prepare(int warp) const {
+    params_.head_start.fetch((warp * gridDim.x + blockIdx.x) * 32 + lane_index());
+    if (ptx::elect_one()) {
+      if (warp == 0) init_barriers();
+      if (warp == 1 && params_.output.by_tma) ptx::prefetch_map(params_.output.maps[0]);
+    }
+    __syncwarp();
+    start();
+  }
+
   TW_DEVICE void consume(int warp) {
     const GemmProblem& problem = params_.problem;
     const int consumer = warp / 4;
@@ -76,7 +86,9 @@ class Cta {
       prefetch_residual<T, kSlabs, kN>(problem, corner, kSlabRows);
 
       float sums[kSlabs][kN / 2] = {};
-      if (problem.bias.data != nullptr) start_from_bias<T>(problem, sums, corner, kSlabRows);
+      const bool is_whole = !kSharesK || params_.cluster_k == 1;
+      if (problem.bias.data != nullptr && is_whole)
+        start_from_bias<T>(problem, sums, corner, kSlabRows);
       if constexpr (kArithmetic == Arithmetic::Tf32x3) {
         multiply_and_fold<kStageBytes>(sums, pipeline_, operands, tile.blocks);
       } else {
@@ -85,11 +97,14 @@ class Cta {
         const auto pass_turn = [&] {
           if (kPingPong) turns.pass();
         };
-        with_majors<sizeof(T) == 2, sizeof(T) == 2 && kN % kRowsPerLine == 0>(
+        with_majors<sizeof(T) == 2, sizeof(T) == 2 && kN >= kRowsPerLine>(
             params_.a.major, params_.b.major, [&]<class Layout>(Layout) {
               multiply_blocks<kArithmetic, Layout, kStageBytes>(sums, pipeline_, operands,
                                                                 tile.blocks, true, pass_turn);
             });
+      }
+      if constexpr (kSharesK) {
+        if (!is_whole) return finish_in_cluster(sums[0], corner, warp);
       }
       finish_tile<T>(problem, params_.output, sums, corner, boxes);
     }
@@ -98,7 +113,7 @@ class Cta {
 
  private:
   static constexpr int kM = kTile.m, kN = kTile.n, kBoxes = kTile.boxes;
-  static constexpr bool kPingPong = kTile.ping_pong;
+  static constexpr bool kPingPong = kTile.ping_pong, kSharesK = kTile.shares_k();
   static constexpr int kRows = kTile.consumer_rows(), kSlabs = kRows / kSlabRows;
   static constexpr int kStages = kTile.stages(), kStageBytes = kTile.stage_bytes();
 
@@ -106,17 +121,57 @@ class Cta {
   static constexpr int kBoxesAt = kStages * kStageBytes;
   static constexpr int kBarriersAt = kBoxesAt + kTile.box_bytes();
   static constexpr int kTurnsAt = kBarriersAt + Pipeline<kStages>::kBytes;
-  static_assert(kTurnsAt + Turns::kBytes <= kTile.shared_bytes());
+  static constexpr int kInboxesFreeAt = kTurnsAt + Turns::kBytes;
+  static constexpr int kArrivedAt = kInboxesFreeAt + ptx::Barrier::kBytes;
+  static_assert(kArrivedAt + ptx::Barrier::kBytes <= kTile.shared_bytes());
+
+  // A CTA that shares K has just one tile, so its inbox then takes the stages' place.
+  TW_DEVICE ClusterSum<4 * kConsumers, kN / 8> cluster_sum(int warp) const {
+    static_assert(!kSharesK || inbox_bytes(kM, kN) <= kBoxesAt);
+    return {stages_, {stages_ + kArrivedAt}, params_.cluster_k, warp};
+  }
+
+  TW_DEVICE ptx::Barrier inboxes_free() const { return {stages_ + kInboxesFreeAt}; }
+
+  TW_DEVICE void init_barriers() const {
+    pipeline_.init(params_.a.producers + params_.b.producers, kPingPong ? 4 : 4 * kConsumers);
+    if (kPingPong) Turns(stages_ + kTurnsAt, 0).init();
+    if (kSharesK && params_.cluster_k > 1) {
+      inboxes_free().init(4 * kConsumers * params_.cluster_k);
+      cluster_sum(0).init();
+    }
+    ptx::fence_barrier_init();
+  }
+
+  // Waits until the barriers and the operands are ready. Threads that have left do not count.
+  TW_DEVICE void start() const {
+    params_.sharers* params_.cluster_k > 1 ? ptx::meet_cluster() : ptx::meet_cta();
+    wait_for_previous_kernel();
+  }
+
+  TW_DEVICE void finish_in_cluster(const float (&sums)[kN / 2], Corner corner, int warp) const {
+    if (lane_index() < params_.cluster_k) inboxes_free().arrive_at(lane_index());
+    inboxes_free().wait(0);
+    cluster_sum(warp).add_up(sums, [&](int its_warp, int index, float4 piece) {
+      params_.pieces.template finish<T>(
+          params_.problem,
+          {corner.outer, corner.inner, corner.row + (its_warp - warp) * kBoxRows,
+           corner.col + 8 * index},
+          piece);
+    });
+  }
 
   template <int kSideRows, class Loader>
   TW_DEVICE void produce_side(const Loader& loader, int WorkTile::* index, int offset,
                               int producer) {
     constexpr int kBlockK = kLineBytes / sizeof(T);
     if (producer >= loader.producers) return;
+    loader.prefetch_map(producer);
     for (int item = first_item_; item < params_.scheduler.items(); item += item_step_) {
       const WorkTile tile = params_.scheduler.tile(item, rank_);
       const typename Loader::template Share<kSideRows> loads(loader, tile, tile.*index, rank_,
                                                              producer);
+      if (item == first_item_) start();  // only now, to overlap the above with `prepare`
       const int end = (tile.first_block + tile.blocks) * kBlockK;
 #pragma unroll 1
       for (int k = tile.first_block * kBlockK; k < end; k += kBlockK, pipeline_.advance()) {
@@ -145,62 +200,64 @@ __global__ void __launch_bounds__(Cta<kArithmetic, kTileIndex>::kThreads, 1)
 
   // The shuffle tells the compiler that a warp branches as one.
   const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);
-  if (ptx::elect_one()) {
-    if (warp == 0) params.a.prefetch_map(0);
-    if (warp == 1) cta.init_barriers();
-    if (warp == 2 || warp == 3) params.b.prefetch_map(warp - 2);
-    if (warp == 4 && params.output.by_tma) ptx::prefetch_map(params.output.maps[0]);
-  }
-  __syncthreads();
-  if (params.cluster_size > 1) ptx::meet_cluster();
-  wait_for_previous_kernel();
 
   // Three warpgroups start with 168 registers a thread; the producers' hands most of its own over.
   if (warp < 4) {
     if constexpr (Roles::kConsumers == 2) ptx::shrink_registers<24>();
     if (ptx::elect_one()) cta.produce(warp);
   } else {
+    cta.prepare(warp - 4);
     if constexpr (Roles::kConsumers == 2) ptx::grow_registers<240>();
     cta.consume(warp - 4);
   }
 }
 
-inline Params make_params(const GemmLaunch& launch, int block_k) {
+inline Params make_params(const GemmLaunch& launch, const DenseScheduler& scheduler,
+                          unsigned ctas) {
   const GemmProblem& problem = launch.problem;
   const GemmPlan& plan = launch.plan;
   const int cluster_cols = plan.cluster_n * plan.tile_n / (problem.gated ? 2 : 1);
-  const Side<1> a{{problem.a}, problem.m,      plan.a.major,
-                  plan.tile_m, plan.cluster_n, problem.n <= cluster_cols};
+  const Side<1> a{{problem.a},
+                  problem.m,
+                  plan.a.major,
+                  plan.tile_m,
+                  {plan.cluster_n, plan.cluster_m},
+                  problem.n <= cluster_cols};
   const Side<2> b{{problem.b, problem.up},
                   problem.n,
                   plan.b.major,
                   plan.tile_n,
-                  plan.cluster_m,
+                  {plan.cluster_m, 1},
                   problem.m <= plan.cluster_m * plan.tile_m};
-  return {make_loader(a, launch),
+  return {HeadStart(launch, ctas * 128 * kWgmmaTiles[plan.tile].consumers),
+          make_loader(a, launch),
           make_loader(b, launch),
           make_output(launch),
           problem,
-          DenseScheduler(problem, plan, block_k, launch.target.sm_count),
-          plan.cluster_m * plan.cluster_n};
+          scheduler,
+          plan.cluster_m * plan.cluster_n,
+          plan.cluster_k,
+          PieceOutput(problem)};
 }
 
 template <Arithmetic kArithmetic>
 void launch_tiled(const GemmLaunch& request) {
   constexpr int kBlockK =
       kArithmetic == Arithmetic::Tf32x3 ? kSplitBlock : kLineBytes / sizeof(ElementOf<kArithmetic>);
-  const Params params = make_params(request, kBlockK);
-  const auto cluster = static_cast<unsigned>(params.cluster_size);
+  const GemmPlan& plan = request.plan;
+  const DenseScheduler scheduler(request.problem, plan, kBlockK, request.target.sm_count);
+  const unsigned cluster = plan.cluster_size();
   // The fewest clusters that need no more waves: the others would only compete for L2.
-  const int items = params.scheduler.items();
-  const int waves = ceil_div(items, request.target.sm_count / params.cluster_size);
-  const auto clusters = static_cast<unsigned>(ceil_div(items, waves));
+  const int waves = plan.cluster_k > 1
+                        ? 1
+                        : ceil_div(scheduler.items(), request.target.clusters_at_once(cluster));
+  const unsigned ctas = ceil_div(scheduler.items(), waves) * cluster;
+  const Params params = make_params(request, scheduler, ctas);
   with_constant<kWgmmaTiles.size()>(request.plan.tile, [&]<int kIndex>(Constant<kIndex>) {
     constexpr WgmmaTile kTile = kWgmmaTiles[kIndex];
     if constexpr (kTile.fits(kArithmetic)) {
       launch<gemm_kernel<kArithmetic, kIndex>>(
-          {clusters * cluster, kTile.threads(), kTile.shared_bytes(), cluster}, request.stream,
-          params);
+          {ctas, kTile.threads(), kTile.shared_bytes(), cluster}, request.stream, params);
     }
   });
 }

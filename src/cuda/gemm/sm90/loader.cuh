@@ -8,9 +8,26 @@
 
 namespace tilewright::gpu::sm90 {
 
-/// A side of a tile is a stack of equal boxes. CTAs that share the side each load every other box
-/// and multicast it. A gated product's b side is two sources, gate above up, so that a thread ends
-/// up with both sums of an output.
+/// The CTAs of a cluster that share a side: 1, 2 or 4, whose ranks are `1 << shift` apart.
+struct Sharers {
+  int count = 1;
+  int shift = 0;
+  int first_mask = 0;  ///< rank 0 and its sharers
+
+  Sharers() = default;
+  Sharers(int sharers, int rank_step)
+      : count(sharers), shift(std::countr_zero(static_cast<unsigned>(rank_step))) {
+    for (int i = 0; i < count; ++i) first_mask |= 1 << i * rank_step;
+  }
+
+  TW_DEVICE int index_of(int rank) const { return rank >> shift & (count - 1); }
+  TW_DEVICE int mask_of(int rank) const { return first_mask << (rank - (index_of(rank) << shift)); }
+};
+
+/// A side of a tile is a stack of equal boxes. CTAs that share the side take the boxes in turn, and
+/// multicast them; or if boxes of 64 rows would not come out even, a slice of the k of each. A
+/// gated product's b side is two sources, gate above up, so that a thread ends up with both sums of
+/// an output.
 ///
 /// TMA takes about ten times as long to zero a line past the edge as to load one. So the last box
 /// has a shorter map of its own, and later rows keep stale values: their sums are never stored.
@@ -22,14 +39,16 @@ struct DenseLoader {
   Major major;
   bool read_once;
   int sources;
-  int sharers;    ///< 1 or 2 CTAs
+  Sharers sharers;
+  int slice;      ///< the k that each loads, or 0 if they take whole boxes
   int producers;  ///< 1 or 2 threads in each of them
   int box_rows;
   int source_rows;  ///< of a tile
-  int loaded_rows;  ///< of a source: all its rows, or whole lines of them
+  int rows;         ///< of a source
 
   TW_DEVICE void prefetch_map(int source) const {
-    if (source < sources) ptx::prefetch_map(maps[2 * source + (loaded_rows < box_rows)]);
+    if (source < sources)
+      ptx::prefetch_map(maps[2 * source + (major == Major::K && rows < box_rows)]);
   }
 
   /// One producer's loads for one tile, worked out once: it is a single thread, and whatever it
@@ -41,22 +60,26 @@ struct DenseLoader {
     TW_DEVICE Share(const DenseLoader& loader, const WorkTile& tile, int index, int rank,
                     int producer)
         : along_k_(loader.major == Major::K),
-          shared_(loader.sharers > 1),
+          shared_(loader.sharers.count > 1),
+          mask_(loader.sharers.mask_of(rank)),
           inner_(loader.has_inner ? tile.inner : 0),
           outer_(loader.has_outer ? tile.outer : 0),
           policy_(ptx::cache_policy(loader.read_once)) {
-      const int rows =
-          max(0, min(loader.loaded_rows - index * loader.source_rows, loader.source_rows));
-      bytes_ = producer == 0 ? loader.sources * rows * kLineBytes : 0;
+      const int sharer = loader.sharers.index_of(rank);
+      first_k_ = sharer * loader.slice;
+      const int rows = max(0, min(loader.rows - index * loader.source_rows, loader.source_rows));
+      const int lines = along_k_ ? rows : (rows + kRowsPerLine - 1) & -kRowsPerLine;
+      bytes_ = producer == 0 ? loader.sources * lines * kLineBytes : 0;
 #pragma unroll
       for (int i = 0; i < kBoxes; ++i) {
         const int box = 2 * i + producer;
-        const int line = (shared_ ? 2 * box + rank : box) * loader.box_rows;
+        const int line =
+            (loader.slice > 0 ? box : box * loader.sharers.count + sharer) * loader.box_rows;
         const int source = kSources > 1 && line >= loader.source_rows;
         const int row = (index - source) * loader.source_rows + line;
-        const bool is_last = row + loader.box_rows > loader.loaded_rows;
-        boxes_[i] = {line < kRows && row < loader.loaded_rows, &loader.maps[2 * source + is_last],
-                     line * kLineBytes, row};
+        const bool is_last = along_k_ && row + loader.box_rows > loader.rows;
+        boxes_[i] = {line < kRows && row < loader.rows, &loader.maps[2 * source + is_last],
+                     (line + first_k_) * kLineBytes, row};
       }
     }
 
@@ -67,9 +90,10 @@ struct DenseLoader {
 #pragma unroll
       for (const Box& box : boxes_) {
         if (!box.wanted) continue;
-        const ptx::BoxOrigin at{along_k_ ? k : box.row, along_k_ ? box.row : k, inner_, outer_};
+        const ptx::BoxOrigin at{along_k_ ? k : box.row, along_k_ ? box.row : k + first_k_, inner_,
+                                outer_};
         if (shared_) {
-          ptx::multicast_box(destination + box.offset, *box.map, at, barrier, policy_, 0b11);
+          ptx::multicast_box(destination + box.offset, *box.map, at, barrier, policy_, mask_);
         } else {
           ptx::load_box(destination + box.offset, *box.map, at, barrier, policy_);
         }
@@ -88,6 +112,8 @@ struct DenseLoader {
 
     bool along_k_;
     bool shared_;
+    std::uint16_t mask_;
+    int first_k_;
     int inner_;
     int outer_;
     std::uint64_t policy_;
@@ -103,7 +129,7 @@ struct Side {
   std::int64_t rows;
   Major major;
   int tile_rows;
-  int sharers;
+  Sharers sharers;
   bool single_pass;  ///< one cluster tile spans the other side
 };
 
@@ -122,17 +148,19 @@ DenseLoader<kSources> make_loader(const Side<kSources>& side, const GemmLaunch& 
   DenseLoader<kSources> loader{};
   loader.major = side.major;
   loader.sharers = side.sharers;
-  loader.box_rows = along_k ? side.tile_rows / std::max(sources, side.sharers) : kRowsPerLine;
-
-  loader.producers = side.tile_rows / loader.box_rows > side.sharers ? 2 : 1;
+  const int sharers = side.sharers.count;
+  loader.box_rows = along_k ? side.tile_rows / std::max(sources, sharers) : kRowsPerLine;
+  const int boxes = ceil_div(side.tile_rows, loader.box_rows);
+  loader.slice = boxes % sharers == 0 ? 0 : kRowsPerLine / sharers;
+  loader.producers = boxes > (loader.slice > 0 ? 1 : sharers) ? 2 : 1;
   loader.source_rows = side.tile_rows / sources;
   loader.sources = sources;
   loader.has_outer = side.sources[0].outer_stride != 0;
   loader.has_inner = side.sources[0].inner_stride != 0;
-  loader.loaded_rows = static_cast<int>(along_k ? side.rows : round_up(side.rows, kRowsPerLine));
+  loader.rows = static_cast<int>(side.rows);
   loader.read_once = side.single_pass && sources * side.rows * k * size_of(problem.dtype) >
                                              launch.target.l2_cache_size / 2;
-  const int edge_rows = loader.loaded_rows % loader.box_rows;
+  const int edge_rows = along_k ? loader.rows % loader.box_rows : 0;
   for (int i = 0; i < sources; ++i) {
     const Matrix& source = side.sources[i];
     const auto map = [&](int box_lines) {
@@ -140,7 +168,8 @@ DenseLoader<kSources> make_loader(const Side<kSources>& side, const GemmLaunch& 
                              along_k ? side.rows : k, along_k ? k : side.rows, problem.outer_batch,
                              problem.inner_batch, box_lines);
     };
-    if (loader.loaded_rows > edge_rows) loader.maps[2 * i] = map(loader.box_rows);
+    if (loader.rows > edge_rows)
+      loader.maps[2 * i] = map(loader.slice > 0 ? loader.slice : loader.box_rows);
     if (edge_rows > 0) loader.maps[2 * i + 1] = map(edge_rows);
   }
   return loader;

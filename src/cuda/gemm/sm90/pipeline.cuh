@@ -7,21 +7,21 @@
 namespace tilewright::gpu::sm90 {
 
 /// One role's place in the ring. A stage's `full` barrier ends a phase when TMA has filled it, and
-/// its `empty` barrier when every warp that reads it is done: those of the whole cluster, since a
-/// multicast overwrites the stage in all its CTAs.
+/// its `empty` barrier when every warp that reads it is done: those of every CTA that shares an
+/// operand, since a multicast overwrites the stage in them all.
 template <int kStages>
 class Pipeline {
  public:
   static constexpr int kBytes = 2 * kStages * ptx::Barrier::kBytes;
 
-  TW_DEVICE Pipeline(std::uint32_t barriers, int cluster_size)
-      : barriers_(barriers), cluster_size_(cluster_size) {}
+  TW_DEVICE Pipeline(std::uint32_t barriers, int sharers)
+      : barriers_(barriers), sharers_(sharers), first_sharer_(ptx::rank_in_cluster() & -sharers) {}
 
   TW_DEVICE void init(int producers, int reading_warps) const {
 #pragma unroll
     for (int stage = 0; stage < kStages; ++stage) {
       full(stage).init(producers);
-      empty(stage).init(reading_warps * cluster_size_);
+      empty(stage).init(reading_warps * sharers_);
     }
   }
 
@@ -49,7 +49,7 @@ class Pipeline {
 
   /// Producer: keeps this CTA's barriers alive until no other CTA will arrive at them.
   TW_DEVICE void drain() {
-    if (cluster_size_ == 1) return;
+    if (sharers_ == 1) return;
     for (int i = 0; i < kStages; ++i, advance()) empty(stage_).wait(parity_ ^ 1);
   }
 
@@ -59,7 +59,8 @@ class Pipeline {
   /// Consumer: this warp has finished with the stage before the current one.
   TW_DEVICE void release_previous() const {
     const int lane = static_cast<int>(threadIdx.x % 32);
-    if (lane < cluster_size_) empty((stage_ == 0 ? kStages : stage_) - 1).arrive_at(lane);
+    if (lane < sharers_)
+      empty((stage_ == 0 ? kStages : stage_) - 1).arrive_at(first_sharer_ + lane);
   }
 
  private:
@@ -69,7 +70,8 @@ class Pipeline {
   TW_DEVICE ptx::Barrier empty(int stage) const { return full(kStages + stage); }
 
   std::uint32_t barriers_;
-  int cluster_size_;
+  int sharers_;  ///< a power of two
+  int first_sharer_;
   int stage_ = 0;
   std::uint32_t parity_ = 0;
 };

@@ -1,0 +1,84 @@
+"""The edges of Hopper's two dense kernels, under every plan: the planner gives each only some."""
+
+import itertools
+
+import pytest
+
+import tilewright as tw
+from product_checks import (
+    BF16,
+    FP16,
+    TF32,
+    TF32X3,
+    check_batched,
+    check_linear,
+    check_matmul,
+    engines,
+    ranked_plans,
+    shape_id,
+)
+
+half_modes = engines(("sm90",), (FP16, BF16))
+one_mode = engines(("sm90",), (BF16,))
+MISALIGNED = list(itertools.product(("misaligned", "misaligned_transposed"), repeat=2))
+
+
+@one_mode
+@pytest.mark.parametrize("layouts", MISALIGNED, ids="-".join)
+def test_lines_at_every_shift(tier, mode, layouts):
+    """Odd pitches meet all eight shifts, and a last line may end in its overhang or short of it."""
+    for shape in [(67, 35, 129), (129, 131, 63), (2, 3, 1), (34, 66, 70), (64, 32, 64), (5, 9, 3)]:
+        check_matmul(tier, mode, shape, (*layouts, "misaligned"), every_plan=True)
+
+
+@one_mode
+@pytest.mark.parametrize("layouts", [MISALIGNED[1], MISALIGNED[2], ("padded",) * 2], ids="-".join)
+def test_depths_around_every_stage_count(tier, mode, layouts):
+    for blocks in (2, 3, 4, 5, 6, 7, 13):
+        shape = (66, 70, 64 * blocks + blocks % 3 - 1)
+        check_matmul(tier, mode, shape, (*layouts, "contiguous"), every_plan=True)
+
+
+@half_modes
+@pytest.mark.parametrize("layout", ["padded", "padded_transposed"])
+@pytest.mark.parametrize("n", [88, 168, 232, 456])
+def test_tiles_that_are_not_whole_boxes_wide(tier, mode, layout, n):
+    layouts = ("padded", layout, "padded")
+    check_matmul(tier, mode, (136, n, 72), layouts, every_plan=True)
+    check_linear(tier, mode, (136, n, 72), layouts, activation="relu", every_plan=True)
+
+
+@engines(("sm90",), (FP16, BF16, TF32, TF32X3))
+@pytest.mark.parametrize("shape", [(9, 75, 2051), (70, 24, 1100)], ids=shape_id)
+def test_clusters_that_share_k_finish_every_epilogue(tier, mode, shape):
+    misaligned = ("misaligned",) * 3
+    check_matmul(tier, mode, shape, out_dtype="float32", every_plan=True)
+    check_matmul(tier, mode, shape, ("padded", "transposed", "reversed"), every_plan=True)
+    check_linear(
+        tier, mode, shape, misaligned, activation="silu", residual="padded", every_plan=True
+    )
+
+
+@half_modes
+def test_batches_whose_matrices_differ_in_alignment(tier, mode):
+    check_batched(tier, mode, (2, 1, 35, 2101), (3, 2101, 41), every_plan=True)
+    check_batched(tier, mode, (5, 66, 131), (5, 131, 18), ("misaligned",) * 3, every_plan=True)
+
+
+@half_modes
+def test_a_small_misaligned_product_is_one_kernel_without_scratch(tier, mode):
+    a, b = (tw.ones(shape, dtype=mode.dtype, device="cuda") for shape in [(67, 131), (131, 45)])
+    assert (tw.matmul(a, b).to_numpy() == 131).all()
+    name = tw.last_kernel().name
+    assert "light" in name
+    assert "staged" not in name
+    assert "split" not in name
+
+
+@one_mode
+def test_both_kernels_are_among_the_plans(tier, mode):
+    a = tw.ones((72, 2048), dtype=mode.dtype, device="cuda")
+    names = [kernel.name for kernel in ranked_plans(lambda: tw.matmul(a, a.T))]
+    assert {("light" in name, "_k" in name) for name in names} == set(
+        itertools.product((False, True), repeat=2)
+    )
