@@ -40,7 +40,8 @@ FAMILIES = {
     "sm80": """mma_bf16_ mma_fp16_ mma_tf32_ mma_tf32x3_ mma_.*_split mma_.*_staged mma_.*_gated
         mma_.*_grouped_nvfp4 mma_.*_paired qr_ prompt_mma few_rows""",
     "sm90": """wgmma_bf16_ wgmma_fp16_ wgmma_tf32_ wgmma_tf32x3_ wgmma_.*_split wgmma_.*_staged
-        wgmma_.*_gated wgmma_.*_c.x. wgmma_.*_grouped_nvfp4 wgmma_.*_paired qr_""",
+        wgmma_.*_gated wgmma_.*_c2x2 wgmma_.*_s\\d+_k\\d wgmma_.*_light_pieces wgmma_.*_light_k\\d
+        wgmma_.*_grouped_nvfp4 wgmma_.*_paired qr_""",
     "sm100": "tcgen05_bf16_ tcgen05_fp16_ tcgen05_tf32_ .*fp4",
     "sm120": ".*fp4",
 }
@@ -52,7 +53,7 @@ def flush_with_its_end(values, offset):
     return tw.from_numpy(flat)[offset:].reshape(values.shape)
 
 
-def run(name, dtype, sizes, *, offset=0, transposed=False, every_plan=False):
+def run(name, dtype, sizes, *, offset=0, transposed=False, ranks=(0,)):
     print(name, dtype, sizes, f"{offset=} {transposed=}", file=sys.stderr)
     op = OPS[name]
     values = op.values(dtype, *sizes)
@@ -64,15 +65,26 @@ def run(name, dtype, sizes, *, offset=0, transposed=False, every_plan=False):
         for v in values
     ]
 
-    def kernel_of(rank):
+    for rank in ranks:  # a rank past the end gets the last plan
         os.environ["TILEWRIGHT_PLAN_RANK"] = str(rank)
         op.check(op.call(*operands), expected, dtype)
-        return tw.last_kernel()
+    del os.environ["TILEWRIGHT_PLAN_RANK"]
 
-    last = kernel_of(10**6 if every_plan else 0)  # a rank past the end gets the last plan
-    rank = 0
-    while every_plan and kernel_of(rank) != last:
-        rank += 1
+
+def varied_ranks(tier, sizes):
+    """Of a product's many plans, those whose names have a tile, cluster or split that is new."""
+    if tier not in TIERS_WITH_TMA:
+        return range(6)  # there are few
+    seen, ranks = set(), []
+    for rank in range(500):
+        os.environ["TILEWRIGHT_PLAN_RANK"] = str(rank)
+        name = tw.get_device_capabilities().plan_matmul("bfloat16", *sizes).kernel.name
+        words = {(word, "light" in name) for word in re.sub(r"split\d+", "split", name).split("_")}
+        if not words <= seen:
+            seen |= words
+            ranks.append(rank)
+    del os.environ["TILEWRIGHT_PLAN_RANK"]
+    return ranks
 
 
 @contextlib.contextmanager
@@ -91,7 +103,7 @@ def products(tier):
         modes = [("matmul", "bfloat16"), ("matmul", "float16")]
         modes += [("tf32", "float32"), ("tf32x3", "float32")]
     for mode in modes:
-        run(*mode, ALIGNED, every_plan=mode == modes[0])
+        run(*mode, ALIGNED, ranks=varied_ranks(tier, ALIGNED) if mode == modes[0] else (0,))
         run(*mode, ODD, offset=1)
     run("matmul", "bfloat16", ALIGNED, transposed=True)
     run("matmul", "bfloat16", (5, 72, 4104))  # split and swapped
@@ -99,6 +111,10 @@ def products(tier):
         run(name, "bfloat16", sizes)
     run("batched", "bfloat16", (3, 72, 40))
     run("swiglu", "bfloat16", (40, 40, 900))  # never split, so its ring of stages wraps around
+    if tier == "sm90":  # shifted lines, rings that wrap around, and every way to split K
+        run("matmul", "bfloat16", (21, 19, 1795), offset=1, ranks=range(8))
+        run("matmul", "bfloat16", (67, 67, 67), offset=1, transposed=True, ranks=range(6))
+        run("matmul", "bfloat16", (8, 8, 2048), ranks=varied_ranks(tier, (8, 8, 2048)))
     with few_sms():
         run("matmul", "bfloat16", (1100, 264, 24))
     if tier == "simt":
@@ -109,7 +125,7 @@ def products(tier):
 
 
 def grouped(tier):
-    run("grouped", "bfloat16", (70, 72, 72), every_plan=True)
+    run("grouped", "bfloat16", (70, 72, 72), ranks=range(4))
     run("grouped", "float32" if tier == "simt" else "float16", (21, 35, 43), offset=1)
     run("paired", "bfloat16", (70, 72, 144))
     run("nvfp4_on_both_sides", "bfloat16", (21, 35, 48), offset=1)
@@ -211,7 +227,8 @@ def jobs_for(parts, tiers):
     yield Job("initcheck", "all", steps(initcheck_sees_stores))
     yield Job("initcheck", "planted", ["planted:initcheck"])
     for tier in tiers:  # by far the slowest tool
-        yield Job("racecheck", tier, [f"{part}:{tier}" for part in parts])
+        yield Job("racecheck", tier, [f"{part}:{tier}" for part in parts if part != "products"])
+        yield Job("racecheck", f"{tier}-products", [f"products:{tier}"] * ("products" in parts))
 
 
 def output_of(job, folder):
