@@ -93,10 +93,7 @@ nb::object matmul_operator(nb::handle a, nb::handle b) {
 }  // namespace
 
 Activation activation_argument(std::string_view op, nb::handle activation) {
-  // The repr of anything else gets the error that lists the names.
-  const nb::str name =
-      nb::isinstance<nb::str>(activation) ? nb::borrow<nb::str>(activation) : nb::repr(activation);
-  return parse_activation(text_argument({op, "activation"}, name), op);
+  return parse_activation(text_argument({op, "activation"}, activation), op);
 }
 
 Precision precision_argument(std::string_view op, nb::handle precision, nb::handle use_tf32) {

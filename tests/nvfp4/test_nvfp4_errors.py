@@ -147,6 +147,7 @@ def arguments_of(op, device, **changes):
         ("moe", "expert_weights", ((4, 3), "float32"), ValueError),
         ("moe", "expert_weights", ((4, 2), "float16"), TypeError),
         ("moe", "activation", "tanh", ValueError),
+        ("moe", "activation", None, TypeError),
         ("moe", "quantize_activations", "no", TypeError),
     ],
     ids=str,
