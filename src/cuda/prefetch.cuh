@@ -29,12 +29,8 @@ TW_DEVICE void pause_early_loads([[maybe_unused]] int cycles) {
 
 inline constexpr int kCacheLineBytes = 128;
 
-TW_DEVICE void prefetch_line(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 /// For memory that cannot be read yet: gets its address computed and translated meanwhile.
-TW_DEVICE void resolve_early(const void* address) { prefetch_line(address); }
+TW_DEVICE void resolve_early(const void* address) { ptx::prefetch_to_l2(address); }
 
 /// 16 bytes of something that is read once, and so should displace nothing from the caches.
 template <class T>

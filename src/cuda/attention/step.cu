@@ -131,8 +131,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   const int rest = (position + 1 - kDepth * kTeams) * KvCache::pitch_for(problem.head_size);
 #pragma unroll 1
   for (int i = thread * kLine; i < rest; i += kBlocks * kThreads * kLine) {
-    prefetch_line(head.cached(kKeys, 0) + i);
-    prefetch_line(head.cached(kValues, 0) + i);
+    ptx::prefetch_to_l2(head.cached(kKeys, 0) + i);
+    ptx::prefetch_to_l2(head.cached(kValues, 0) + i);
   }
 
   merge.prepare();
