@@ -79,11 +79,15 @@ struct Groups {
   IndexVector rows{};     ///< if absent, max_rows
   IndexVector offsets{};  ///< if absent, g * max_rows
 
-  /// A group that must be skipped has no rows.
   TW_HOST_DEVICE Group operator[](std::int64_t group) const {
-    const std::int64_t matrix = indices.data != nullptr ? indices[group] : group;
-    const std::int64_t offset = offsets.data != nullptr ? offsets[group] : group * max_rows;
-    const std::int64_t given = rows.data != nullptr ? rows[group] : max_rows;
+    return checked({indices.data != nullptr ? indices[group] : group,
+                    offsets.data != nullptr ? offsets[group] : group * max_rows,
+                    rows.data != nullptr ? rows[group] : max_rows});
+  }
+
+  /// A group that must be skipped has no rows.
+  TW_HOST_DEVICE Group checked(const Group& entries) const {
+    const auto [matrix, offset, given] = entries;
     const std::int64_t taken = given < max_rows ? given : max_rows;
     const bool valid =
         matrix >= 0 && matrix < matrices && taken > 0 && offset >= 0 && offset <= capacity - taken;
@@ -112,6 +116,10 @@ struct GroupedProblem {
   Groups groups{};
   GroupedProduct products[2]{};
   int product_count = 1;
+
+  bool has_quantized_tokens() const {
+    return products[0].a.quantized() || products[product_count - 1].a.quantized();
+  }
 };
 
 }  // namespace tilewright

@@ -1,5 +1,6 @@
 """Random operands in either format, and products that are checked under each of their plans."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ from support import bits, numpy_dtype, place, poisoned, randn
 
 NVFP4 = "nvfp4"
 CONTIGUOUS = ("contiguous",) * 3
-PLAN_RANKS = (0, 1, 2)  # the ways in which a tile's warpgroups can share K
 
 
 class Formats(NamedTuple):
@@ -111,13 +111,15 @@ def check_plans(tier, call, *results, context=""):
     """Each result is a poisoned output, with what `call` must put there. It is given the arrays."""
     failures, seen, verified = [], set(), {}
     with pytest.MonkeyPatch.context() as environment:
-        for rank in PLAN_RANKS if tier.has_tensor_cores else PLAN_RANKS[:1]:
+        for rank in itertools.count():
             environment.setenv("TILEWRIGHT_PLAN_RANK", str(rank))
             if seen:
                 for out, _ in results:
                     out.restore()
             call(*(out.array for out, _ in results))
             name = getattr(tw.last_kernel(), "name", None)
+            if name in seen:  # a rank past the last gets the last plan again
+                break
             seen.add(name)
             try:
                 for index, (out, expected) in enumerate(results):
@@ -127,6 +129,8 @@ def check_plans(tier, call, *results, context=""):
                         verified[index] = bits(actual)
             except AssertionError as failure:
                 failures.append(f"rank {rank}, {name}: {failure}")
+            if not tier.has_tensor_cores:
+                break
     if failures:
         pytest.fail("\n".join([context, *failures]), pytrace=False)
 

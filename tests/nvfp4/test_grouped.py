@@ -180,3 +180,20 @@ def test_ragged_pairs(tier, formats, sizes, rng):
         assert right is out[1]
 
     check_plans(tier, call, *results)
+
+
+@pytest.mark.parametrize("weight", [NVFP4, "bfloat16"])
+def test_a_pair_with_one_side_quantized(gpu_tier, weight, rng):
+    """Each block goes back and forth between tokens that it decodes and tokens that it copies."""
+    routing, m = shuffled_routing(rng, [130, *rng.integers(0, 20, 200)], 3)
+    operands, results = [], []
+    for x_format, n, k in [(NVFP4, 40, 512), ("bfloat16", 264, 320)]:
+        x = random_operand(rng, (m, k), x_format, gpu_tier.device)
+        weights = random_weight(rng, (3, n, k), weight, gpu_tier.device)
+        operands += [x.array, weights.array]
+        expected = reference.grouped_linear(x.values, weights.values, routing)
+        results.append(output(expected, "bfloat16", gpu_tier))
+    groups = index_arrays(routing, gpu_tier.device)
+    check_plans(
+        gpu_tier, lambda *out: tw.paired_grouped_linear(*operands, *groups, out=out), *results
+    )

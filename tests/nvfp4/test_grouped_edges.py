@@ -17,7 +17,7 @@ from nvfp4_checks import (
 
 every_loader = in_formats(BF16_FP4, FP4_FP4, BF16)
 
-# The planner takes tiles of 32, 64 or 128 tokens, from the mean size of a group.
+# The planner takes tiles of 8 to 128 tokens, from the mean size of a group.
 GROUP_SIZES = {"few": [3, 0, 17, 9], "some": [50, 33, 61], "many": [150, 128]}
 every_token_tile = pytest.mark.parametrize("rows", GROUP_SIZES.values(), ids=GROUP_SIZES)
 
@@ -25,7 +25,7 @@ every_token_tile = pytest.mark.parametrize("rows", GROUP_SIZES.values(), ids=GRO
 @every_loader
 @every_token_tile
 def test_weight_rows_around_each_tile(tier, formats, rows):
-    for n in (7, 63, 64, 65, 129, 256, 257):
+    for n in (1, 2, 7, 63, 64, 65, 129, 256, 257):
         check_grouped(tier, formats, rows, n, 256, matrices=2)
 
 
@@ -38,7 +38,7 @@ def test_gated_weight_rows_around_each_tile(tier, m):
 @in_formats(BF16_FP4, FP16_FP4, FP4_FP4, BF16, FP16)
 @pytest.mark.parametrize("empty_groups", [0, 24, 100], ids=["many", "some", "few"])
 def test_every_width_of_a_token_tile(tier, formats, empty_groups):
-    rows = [16 * width + extra for width in range(1, 10) for extra in (0, 1)]
+    rows = [8 * width + extra for width in range(1, 19) for extra in (0, 1)]
     check_grouped(tier, formats, [1, 15, 257, 400, *rows, *[0] * empty_groups], 40, 256)
 
 
@@ -46,7 +46,7 @@ def test_every_width_of_a_token_tile(tier, formats, empty_groups):
 @every_token_tile
 @pytest.mark.parametrize("multiple", [16, 64, 256])
 def test_k_around_each_turn_of_the_ring(tier, formats, rows, multiple):
-    """Up to 4 stages of up to 4 blocks of 128: from a part of one block to two turns and more."""
+    """Up to 4 stages of up to 4 blocks of 256: from a part of one block to a turn and more."""
     lengths = {
         16: (16, 48, 112, 144, 496, 528, 2064),
         64: (64, 128, 192, 384, 640, 1152, 2112),
@@ -63,8 +63,8 @@ def test_k_of_a_gated_product(tier, m):
 
 
 @every_loader
-@pytest.mark.parametrize("groups", [31, 32, 33, 65])
-def test_ragged_groups_around_a_warp_of_them(tier, formats, groups, rng):
+@pytest.mark.parametrize("groups", [31, 32, 33, 128, 129, 257])
+def test_ragged_groups_around_a_warp_and_a_window_of_them(tier, formats, groups, rng):
     check_grouped(tier, formats, rng.integers(0, 5, groups), 72, 64)
     only_the_last = np.arange(groups) == groups - 1
     check_grouped(tier, formats, 3 * only_the_last, 72, 64)

@@ -38,6 +38,12 @@ struct Barrier {
                  : "memory");
   }
 
+  /// The same without arriving.
+  TW_DEVICE void expect(int bytes) const {
+    asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+
   /// Waits for the phase of that parity to end. On a new barrier, parity 1 passes at once.
   TW_DEVICE void wait(std::uint32_t parity) const {
 #ifdef TILEWRIGHT_BOUNDED_WAITS

@@ -20,6 +20,20 @@ TW_DEVICE void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+/// cache_policy as Hopper encodes it, for loops in which createpolicy's dozen instructions count.
+TW_DEVICE constexpr std::uint64_t box_policy(bool read_once) {
+  return std::uint64_t{read_once ? 0x12F0U : 0x1000U} << 48;
+}
+
+/// Brings a box as far as L2.
+TW_DEVICE void prefetch_box(const CUtensorMap& map, BoxOrigin at, std::uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.prefetch.tensor.4d.L2.global.L2::cache_hint [%0, {%1, %2, %3, %4}], %5;" ::"l"(
+          &map),
+      "r"(at.along), "r"(at.line), "r"(at.inner), "r"(at.outer), "l"(policy)
+      : "memory");
+}
+
 /// What lies outside the tensor arrives as zeros, and counts towards the barrier's bytes.
 TW_DEVICE void load_box(std::uint32_t destination, const CUtensorMap& map, BoxOrigin at,
                         Barrier barrier, std::uint64_t policy) {

@@ -52,10 +52,14 @@ TW_DEVICE void grow_registers() {
 
 // Inline PTX has to name each accumulator, so the macros spell out the lists.
 // clang-format off
-#define TW_NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
-#define TW_NAMES_16 TW_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define TW_NAMES_24 TW_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
-#define TW_NAMES_32 TW_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define TW_NAMES_4 "%0, %1, %2, %3"
+#define TW_NAMES_8 TW_NAMES_4 ", %4, %5, %6, %7"
+#define TW_NAMES_12 TW_NAMES_8 ", %8, %9, %10, %11"
+#define TW_NAMES_16 TW_NAMES_12 ", %12, %13, %14, %15"
+#define TW_NAMES_20 TW_NAMES_16 ", %16, %17, %18, %19"
+#define TW_NAMES_24 TW_NAMES_20 ", %20, %21, %22, %23"
+#define TW_NAMES_28 TW_NAMES_24 ", %24, %25, %26, %27"
+#define TW_NAMES_32 TW_NAMES_28 ", %28, %29, %30, %31"
 #define TW_NAMES_40 TW_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
 #define TW_NAMES_48 TW_NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
 #define TW_NAMES_56 TW_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
@@ -69,13 +73,17 @@ TW_DEVICE void grow_registers() {
 #define TW_NAMES_128 TW_NAMES_112 \
   ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
-#define TW_BIND8(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
-  "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+#define TW_BIND4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define TW_BIND8(i) TW_BIND4(i), TW_BIND4(i + 4)
 #define TW_BIND16(i) TW_BIND8(i), TW_BIND8(i + 8)
-#define TW_VALUES_8 TW_BIND8(0)
-#define TW_VALUES_16 TW_VALUES_8, TW_BIND8(8)
-#define TW_VALUES_24 TW_VALUES_16, TW_BIND8(16)
-#define TW_VALUES_32 TW_VALUES_24, TW_BIND8(24)
+#define TW_VALUES_4 TW_BIND4(0)
+#define TW_VALUES_8 TW_VALUES_4, TW_BIND4(4)
+#define TW_VALUES_12 TW_VALUES_8, TW_BIND4(8)
+#define TW_VALUES_16 TW_VALUES_12, TW_BIND4(12)
+#define TW_VALUES_20 TW_VALUES_16, TW_BIND4(16)
+#define TW_VALUES_24 TW_VALUES_20, TW_BIND4(20)
+#define TW_VALUES_28 TW_VALUES_24, TW_BIND4(24)
+#define TW_VALUES_32 TW_VALUES_28, TW_BIND4(28)
 #define TW_VALUES_40 TW_VALUES_32, TW_BIND8(32)
 #define TW_VALUES_48 TW_VALUES_40, TW_BIND8(40)
 #define TW_VALUES_56 TW_VALUES_48, TW_BIND8(48)
@@ -134,10 +142,14 @@ TW_DEVICE void wgmma(float (&d)[kCount], std::uint64_t a, std::uint64_t b, bool 
 /// d[64, 2 kCount] += a[64, 16] @ b[2 kCount, 16].T, with each warp's rows of a as for mma.sync.
 template <class T, int kCount>
 TW_DEVICE void wgmma_from_registers(float* d, const std::uint32_t (&a)[4], std::uint64_t b) {
-  static_assert(sizeof(T) == 2 && kCount % 8 == 0 && kCount <= 64);
+  static_assert(sizeof(T) == 2 && kCount % (kCount < 32 ? 4 : 8) == 0 && kCount <= 64);
+  TW_WGMMA_REGISTERS(8, 4, "{%4, %5, %6, %7}, %8")
   TW_WGMMA_REGISTERS(16, 8, "{%8, %9, %10, %11}, %12")
+  TW_WGMMA_REGISTERS(24, 12, "{%12, %13, %14, %15}, %16")
   TW_WGMMA_REGISTERS(32, 16, "{%16, %17, %18, %19}, %20")
+  TW_WGMMA_REGISTERS(40, 20, "{%20, %21, %22, %23}, %24")
   TW_WGMMA_REGISTERS(48, 24, "{%24, %25, %26, %27}, %28")
+  TW_WGMMA_REGISTERS(56, 28, "{%28, %29, %30, %31}, %32")
   TW_WGMMA_REGISTERS(64, 32, "{%32, %33, %34, %35}, %36")
   TW_WGMMA_REGISTERS(80, 40, "{%40, %41, %42, %43}, %44")
   TW_WGMMA_REGISTERS(96, 48, "{%48, %49, %50, %51}, %52")

@@ -58,6 +58,16 @@ TEST_P(GroupedPlanner, WarpgroupsShareKOnlyWhereSmsWouldIdle) {
   EXPECT_EQ(ways({8, 8192, 28672, 4096}), 1);
 }
 
+TEST_P(GroupedPlanner, OnlyFewTokensOnHopperTakeDeepStages) {
+  const Target target = Target::of(DeviceCapabilities::for_sm(GetParam()));
+  const auto is_deep = [&](const Experts& experts) {
+    return rank_grouped_plans(problem_of(experts, DType::BFloat16, true), target).front().lines ==
+           GroupedGeometry::kDeepLines;
+  };
+  EXPECT_EQ(is_deep({64, 256, 2048, 2048}), GetParam() == 90);
+  EXPECT_FALSE(is_deep({64, 16384, 2048, 2048}));
+}
+
 INSTANTIATE_TEST_SUITE_P(Generations, GroupedPlanner,
                          ::testing::Values(80, 86, 89, 90, 100, 110, 120));
 

@@ -3,6 +3,7 @@
 
 #include "cuda/gemm/fragment_epilogue.cuh"
 #include "cuda/gemm/grouped/params.cuh"
+#include "cuda/gemm/grouped/ring.cuh"
 #include "cuda/ptx/cp_async.cuh"
 #include "cuda/ptx/shared.cuh"
 
@@ -12,28 +13,14 @@ namespace tilewright::gpu::grouped {
 struct Source {
   const GroupedProduct& product;
   const Reading& reading;
+  const Maps& maps;
   const Tile& tile;
   Role role;
+  const Ring& ring;
 
   TW_DEVICE const GemmProblem& gemm() const { return product.gemm; }
   TW_DEVICE unsigned k() const { return static_cast<unsigned>(product.gemm.k); }
 };
-
-/// The lane, as a value that the compiler cannot trace. It would hoist all that follows from the
-/// lane, for every loader, to the top of the kernel, where there are no registers to hold it.
-TW_DEVICE unsigned fresh_lane() {
-  unsigned lane;
-  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
-  __builtin_assume(lane < 32);
-  return lane;
-}
-
-/// `base + count * pitch`, in one instruction that stays where it is written, for the same reason.
-TW_DEVICE const std::byte* advanced(const void* base, unsigned count, unsigned pitch) {
-  const std::byte* result;
-  asm volatile("mad.wide.u32 %0, %1, %2, %3;" : "=l"(result) : "r"(count), "r"(pitch), "l"(base));
-  return result;
-}
 
 /// Reads kBytes of elements that lie `stride` apart, of which `left` exist.
 template <int kBytes, class E>

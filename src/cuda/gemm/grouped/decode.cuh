@@ -22,23 +22,55 @@ TW_DEVICE __half2 widen_e4m3(std::uint16_t bytes) {
 #endif
 }
 
+/// Eight 16-bit values, in pairs.
+using Pairs = Packed<std::uint32_t, 4>;
+
+/// From values 0 to 7 in order to the pairs (0, 4), (1, 5), (2, 6), (3, 7).
+TW_DEVICE Pairs interleave(const Pairs& in) {
+  return {__byte_perm(in[0], in[2], 0x5410), __byte_perm(in[0], in[2], 0x7632),
+          __byte_perm(in[1], in[3], 0x5410), __byte_perm(in[1], in[3], 0x7632)};
+}
+
 template <class T>
-struct Decoder {
+class Decoder {
   static constexpr bool kIsHalf = std::is_same_v<T, Half>;
+
+ public:
   using Pair = std::conditional_t<kIsHalf, __half2, __nv_bfloat162>;
 
   /// Decoded values are this many times too small: a scale of 448 has no room for more.
   static constexpr float kShortfall = kIsHalf ? 128 : 256;
 
-  /// Two E4M3 bytes, as two multipliers for `values`.
+  /// Two E4M3 bytes, as two multipliers for the functions below.
   static TW_DEVICE Pair scales(std::uint16_t bytes) {
     const __half2 halves = widen_e4m3(bytes);
     if constexpr (kIsHalf) {
       return halves * __float2half2_rn(0x1p14f / kShortfall);
     } else {
-      constexpr float kLift = 0x1p126f / kShortfall;
-      return __floats2bfloat162_rn(__low2float(halves) * kLift, __high2float(halves) * kLift);
+      return __float22bfloat162_rn(__half22float2(halves)) *
+             __float2bfloat162_rn(0x1p126f / kShortfall);
     }
+  }
+
+  /// The eight codes of `word` times `scale`, in 15 instructions. Each half of the word makes that
+  /// half of every pair, so they come out as `interleave` has them.
+  static TW_DEVICE Pairs interleaved(std::uint32_t word, T scale) {
+    // One selection opens the gap below the signs of two codes in each half: the top one, which is
+    // then in place, and the one kSecond bits lower.
+    constexpr int kGap = kIsHalf ? 3 : 6, kSecond = kIsHalf ? 8 : 4, kOthers = 12 - kSecond;
+    constexpr std::uint32_t kSigns = 0x80008000 | 0x80008000 >> kSecond;
+    const std::uint32_t upper = select(kSigns, word, word >> kGap);
+    const std::uint32_t lower = select(kSigns, word << kOthers, word << (kOthers - kGap));
+
+    const auto finish = [scale](std::uint32_t bits) {
+      return times(bits & (0x80008000 | 0x70007000 >> kGap), scale);
+    };
+    Pairs pairs;
+    pairs[0] = finish(lower << kSecond);
+    pairs[3 - kOthers / 4] = finish(lower);
+    pairs[3 - kSecond / 4] = finish(upper << kSecond);
+    pairs[3] = finish(upper);
+    return pairs;
   }
 
   /// What `values` needs to pick byte `index` of a word.
@@ -46,7 +78,7 @@ struct Decoder {
     return (kIsHalf ? 0x4440 : 0x4040) + (kIsHalf ? 0x0001 : 0x0101) * index;
   }
 
-  /// The two codes in one byte of `word`, times `scale`.
+  /// The two codes in one byte of `word`, times `scale`, in five instructions (float16: six).
   static TW_DEVICE std::uint32_t values(std::uint32_t word, std::uint32_t selector, T scale) {
     std::uint32_t bits;
     asm("prmt.b32 %0, %1, 0, %2;" : "=r"(bits) : "r"(word), "r"(selector));
@@ -59,8 +91,22 @@ struct Decoder {
       // the upper one supplies the sign.
       bits = ((bits & 0x00F0000F) * 0x44 + 0x60007E00) & 0x81C081C0;
     }
+    return times(bits, scale);
+  }
+
+ private:
+  static TW_DEVICE std::uint32_t times(std::uint32_t bits, T scale) {
     const Pair scaled = __hmul2_rn(reinterpret_cast<const Pair&>(bits), Pair(scale, scale));
     return reinterpret_cast<const std::uint32_t&>(scaled);
+  }
+
+  /// `ones` where `mask` is set, else `zeros`. The compiler would fold the later masks into it, at
+  /// the cost of more instructions.
+  static TW_DEVICE std::uint32_t select(std::uint32_t mask, std::uint32_t ones,
+                                        std::uint32_t zeros) {
+    std::uint32_t bits;
+    asm("lop3.b32 %0, %1, %2, %3, 0xD8;" : "=r"(bits) : "r"(zeros), "r"(ones), "r"(mask));
+    return bits;
   }
 };
 

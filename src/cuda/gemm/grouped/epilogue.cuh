@@ -1,9 +1,9 @@
 // The grouped kernel's way out. A warp holds 16 columns of the result for all tokens, transposed,
-// so its sums go through a box in shared memory, 16 tokens at a time. That is also where the ways
-// are added up, in a fixed order.
+// so its sums go through a box in shared memory, 16 tokens at a time. Before that the ways are
+// added up, through the same boxes and in a fixed order.
 #pragma once
 
-#include "cuda/gemm/grouped/copy.cuh"
+#include "cuda/gemm/grouped/memory.cuh"
 #include "cuda/ptx/barrier.cuh"
 
 namespace tilewright::gpu::grouped {
@@ -17,30 +17,25 @@ class Epilogue {
   TW_DEVICE Epilogue(std::byte* boxes, int warp, Role role)
       : box_(reinterpret_cast<W*>(boxes) + warp * kBox), warp_(warp), role_(role) {}
 
-  /// Starts fetching a tile's global scales, for a warp that runs ahead.
-  static TW_DEVICE void prefetch(const GroupedProduct& product, const Tile& tile) {
-    for (const Scales* scales : {&product.a, &product.b, &product.up}) {
-      if (scales->factors == nullptr) continue;
-      ptx::prefetch_to_l2(scales->factors + tile.matrix * scales->factor_stride);
-    }
-  }
-
   /// `shortfall` undoes the power of two that decoding left in the sums.
   template <int kValues>
-  TW_DEVICE void finish_tile(const GroupedProduct& product, const Tile& tile, Writing writing,
-                             const W (&sums)[1][kValues], float shortfall) const {
+  TW_DEVICE void finish_tile(const GroupedProduct& product, const Announcement& announced,
+                             Writing writing, W (&sums)[1][kValues], float shortfall) const {
     const GemmProblem& gemm = product.gemm;
-    const float token_scale = shortfall * product.a.global(tile.matrix);
-    const W scale = token_scale * product.b.global(tile.matrix);
+    const Tile& tile = announced.tile;
+    const float token_scale = shortfall * (product.a.factor * announced.factors[0]);
+    const W scale = token_scale * (product.b.factor * announced.factors[1]);
     const int first_col =
         role_.first_col(tile, gemm.gated) + warp_ % 4 * (kCols >> int{gemm.gated});
     if (first_col >= gemm.n) return;
+    if (role_.ways() > 1) add_ways(sums[0], tile.tokens);
+    if (role_.way() > 0) return;
 
     if constexpr (sizeof(T) == 2) {
       if (writing == Writing::Direct) return store_directly(gemm, tile, first_col, sums, scale);
     }
     // A lane finishes 4 columns at a time. If gated, the box's second half is up.
-    const W up_scale = gemm.gated ? token_scale * product.up.global(tile.matrix) : 0;
+    const W up_scale = gemm.gated ? token_scale * (product.up.factor * announced.factors[2]) : 0;
     const int log_runs = gemm.gated ? 1 : 2;
     const int tokens = tile.tokens;
 #pragma unroll 1
@@ -49,10 +44,9 @@ class Epilogue {
       select_run(box_values, sums, first / kTokens);
       const int lane = fresh_lane();
       write(box_values, lane, writing == Writing::Stacked);
-      meet();
+      __syncwarp();
       const int col = (lane & ((1 << log_runs) - 1)) * kRun;
-      const int end =
-          role_.way() == 0 && first_col + col < gemm.n ? min(kTokens, tokens - first) : 0;
+      const int end = first_col + col < gemm.n ? min(kTokens, tokens - first) : 0;
 #pragma unroll 1
       for (int token = lane >> log_runs; token < end; token += 32 >> log_runs) {
         W values[kRun], ups[kRun] = {};
@@ -60,17 +54,42 @@ class Epilogue {
         if (gemm.gated) gather(ups, token, col + kCols / 2, up_scale);
         finish_run<T>(gemm, {0, 0, tile.first_row + first + token, first_col + col}, values, ups);
       }
-      meet();
+      __syncwarp();
     }
   }
 
  private:
-  static constexpr int kTokens = GroupedGeometry::kTokenStep, kCols = 16, kBox = kTokens * kCols;
+  static constexpr int kTokens = GroupedGeometry::kBoxTokens, kCols = 16, kBox = kTokens * kCols;
   static constexpr int kRun = 4;
 
   // Swizzled, since the lanes of a store hold tokens that lie 2 apart.
   static TW_DEVICE int place_of(int token, int col) {
     return (token * kCols + col) ^ (token / 2 % 4 * 8);
+  }
+
+  // Into the sums of way 0. With several ways, a tile has at most half of the tokens.
+  template <int kValues>
+  TW_DEVICE void add_ways(W (&sums)[kValues], int tokens) const {
+    using Run = Packed<W, kRun>;
+    Run* runs = reinterpret_cast<Run*>(box_) + fresh_lane();
+#pragma unroll
+    for (int first = 0; first < kValues / 2; first += 2 * kRun) {
+      if (2 * first >= tokens) return;
+      W* values = sums + first;
+      if (role_.way() > 0) {
+        runs[0] = {values[0], values[1], values[2], values[3]};
+        runs[32] = {values[4], values[5], values[6], values[7]};
+      }
+      meet();
+#pragma unroll 1
+      for (int way = 1; way < role_.ways() && role_.way() == 0; ++way) {
+        const Run* theirs = runs + way * 4 * kBox / kRun;
+        const Run more[] = {theirs[0], theirs[32]};
+#pragma unroll
+        for (int i = 0; i < 2 * kRun; ++i) values[i] += more[i / kRun][i % kRun];
+      }
+      meet();
+    }
   }
 
   // The tensor cores idle meanwhile, so the commonest case is unrolled. A lane holds neighbouring
@@ -102,22 +121,14 @@ class Epilogue {
   }
 
   TW_DEVICE void gather(W* run, int token, int col, W scale) const {
-    const auto* source = reinterpret_cast<const Packed<W, kRun>*>(box_ + place_of(token, col));
-    Packed<W, kRun> total = *source;
-#pragma unroll 1
-    for (int way = 1; way < role_.ways(); ++way) {
-      const Packed<W, kRun> more = source[way * 4 * kBox / kRun];
-#pragma unroll
-      for (int i = 0; i < kRun; ++i) total[i] += more[i];
-    }
+    const auto total = *reinterpret_cast<const Packed<W, kRun>*>(box_ + place_of(token, col));
 #pragma unroll
     for (int i = 0; i < kRun; ++i) run[i] = total[i] * scale;
   }
 
   // Waits for the warps that have the same rows.
   TW_DEVICE void meet() const {
-    __syncwarp();
-    if (role_.ways() > 1) ptx::meet_threads(1 + role_.part() * 4 + warp_ % 4, 32 * role_.ways());
+    ptx::meet_threads(1 + role_.part() * 4 + warp_ % 4, 32 * role_.ways());
   }
 
   W* box_;

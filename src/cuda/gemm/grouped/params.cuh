@@ -1,6 +1,8 @@
 // What the grouped kernel is told, worked out once on the host.
 #pragma once
 
+#include <cuda.h>
+
 #include <bit>
 
 #include "cuda/gemm/grouped/grouped.hpp"
@@ -39,28 +41,39 @@ struct Reading {
   Access tokens;
   Access weights;
   Access scales;
-  int blocks;  ///< along k: the same positive number for each way
+  int blocks;                 ///< along k: the same positive number for each way
+  bool weight_boxes = false;  ///< TMA can load the weights
+  bool token_boxes = false;   ///< and the tokens too
 
   /// Whether the weights take the quick way.
-  TW_DEVICE bool is_aligned() const {
+  TW_HOST_DEVICE bool is_aligned() const {
     return weights == Access::Chunks && scales != Access::Elements;
   }
 };
 
 /// Which columns of the result a slab's halves are, and so how it is written.
 enum class Writing : std::uint8_t {
-  Direct,       ///< as Interleaved, and straight from registers: a plain product of one way
+  Direct,       ///< as Interleaved, and straight from registers: a plain product
   Interleaved,  ///< even and odd
   Stacked,      ///< the first 8 and the next, or the gate and up
 };
 
+/// One product's operands, for TMA.
+struct Maps {
+  CUtensorMap halves[2];  ///< of the weights: see SlabHalf
+  CUtensorMap tokens;
+};
+
 struct Params {
-  GroupedProblem problem;
-  Reading readings[2];
-  Writing writings[2];
+  // What a CTA needs first lies together, since each line of these is a cache miss.
   Tiling tiling;
   int log_ways;
   int ring_stages;
+  int stage_bytes;
+  Reading readings[2];
+  Writing writings[2];
+  GroupedProblem problem;
+  Maps maps[2];
 };
 
 inline Reading reading_of(const GroupedProduct& product, const GroupedPlan& plan, int block_k) {
@@ -89,25 +102,25 @@ inline Reading reading_of(const GroupedProduct& product, const GroupedPlan& plan
       static_cast<int>(round_up(std::max<std::int64_t>(1, ceil_div(gemm.k, block_k)), plan.ways))};
 }
 
-inline Writing writing_of(const GemmProblem& gemm, const Reading& reading,
-                          const GroupedPlan& plan) {
+inline Writing writing_of(const GemmProblem& gemm, const Reading& reading) {
   if (gemm.gated || reading.weights == Access::Columns) return Writing::Stacked;
-  const bool direct = plan.ways == 1 && !gemm.is_fused() && gemm.out_dtype == gemm.dtype &&
+  const bool direct = !gemm.is_fused() && gemm.out_dtype == gemm.dtype &&
                       access_of(gemm.out, gemm.n, size_of(gemm.dtype)) != Access::Elements;
   return direct ? Writing::Direct : Writing::Interleaved;
 }
 
-inline Params make_params(const Launch& launch, int block_k) {
+inline Params make_params(const Launch& launch, GroupedGeometry geometry) {
   const GroupedPlan& plan = launch.plan;
-  Params params{.problem = launch.problem,
-                .tiling = {.tokens = plan.tile_tokens},
+  Params params{.tiling = {.log_tokens = std::countr_zero(static_cast<unsigned>(plan.tile_tokens))},
                 .log_ways = std::countr_zero(static_cast<unsigned>(plan.ways)),
-                .ring_stages = plan.stages};
+                .ring_stages = plan.stages,
+                .stage_bytes = geometry.stage_bytes(plan.ways * plan.tile_tokens),
+                .problem = launch.problem};
   for (int i = 0; i < launch.problem.product_count; ++i) {
     const GroupedProduct& product = launch.problem.products[i];
     const GemmProblem& gemm = product.gemm;
-    params.readings[i] = reading_of(product, plan, block_k);
-    params.writings[i] = writing_of(gemm, params.readings[i], plan);
+    params.readings[i] = reading_of(product, plan, geometry.block_k());
+    params.writings[i] = writing_of(gemm, params.readings[i]);
     params.tiling.cols[i] = plan.tile_cols(gemm);
     params.tiling.column_tiles += static_cast<int>(ceil_div(gemm.n, params.tiling.cols[i]));
     if (i == 0) params.tiling.first_tiles = params.tiling.column_tiles;

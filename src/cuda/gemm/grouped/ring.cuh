@@ -1,4 +1,4 @@
-// The ring of stages between producers that copy by cp.async and their consumers.
+// The ring of stages between the producers and the consumers.
 #pragma once
 
 #include "core/grouped_plan.hpp"
@@ -15,25 +15,41 @@ class Ring {
   TW_DEVICE Ring(std::uint32_t barriers, int stages) : barriers_(barriers), stages_(stages) {}
 
   TW_DEVICE void init() const {
-    for (int stage = 0; stage < stages_; ++stage) {
-      full(stage).init(GroupedGeometry::kWarpgroups * (32 + 1));  // see publish
+#pragma unroll
+    for (int stage = 0; stage < GroupedGeometry::kMostStages; ++stage) {
+      full(stage).init(GroupedGeometry::kWarpgroups * (32 + 1));  // see end_copies and publish
       empty(stage).init(GroupedGeometry::kWarps);
     }
   }
+
+  /// Every thread of the CTA calls it once, one of them after `init`.
+  static TW_DEVICE void wait_for_init() { ptx::meet_threads(0, GroupedGeometry::kThreads); }
 
   TW_DEVICE int stage() const { return stage_; }
 
   TW_DEVICE void wait_empty() const { empty(stage_).wait(parity_ ^ 1); }
   TW_DEVICE void wait_full() const { full(stage_).wait(parity_); }
 
-  /// Producer: the stage is full once this warp's stores and copies have landed. Moves on.
-  TW_DEVICE void publish() {
-    ptx::arrive_after_copies(full(stage_).address);
-    arrive_and_advance(full(stage_));
+  /// One producer thread: TMA will bring `bytes` more, and is to count them at the result.
+  TW_DEVICE ptx::Barrier expect(int bytes) const {
+    full(stage_).expect(bytes);
+    return full(stage_);
   }
 
+  /// Producer: the stage is not full before this warp's copies have landed. Moves on.
+  TW_DEVICE void end_copies() {
+    ptx::arrive_after_copies(full(stage_).address);
+    advance();
+  }
+
+  /// Producer: nor is a stage full before this warp says that its own stores are done.
+  TW_DEVICE void publish(int stage) const { arrive(full(stage)); }
+
   /// Consumer: this warp has finished with the stage. Moves on.
-  TW_DEVICE void release() { arrive_and_advance(empty(stage_)); }
+  TW_DEVICE void release() {
+    arrive(empty(stage_));
+    advance();
+  }
 
  private:
   TW_DEVICE ptx::Barrier full(int stage) const {
@@ -43,9 +59,12 @@ class Ring {
     return full(GroupedGeometry::kMostStages + stage);
   }
 
-  TW_DEVICE void arrive_and_advance(ptx::Barrier barrier) {
+  static TW_DEVICE void arrive(ptx::Barrier barrier) {
     __syncwarp();
     if (ptx::elect_one()) barrier.arrive();
+  }
+
+  TW_DEVICE void advance() {
     if (++stage_ == stages_) {
       stage_ = 0;
       parity_ ^= 1;

@@ -1,9 +1,10 @@
-// The grouped tile scheduler. Group sizes are known only on the device, so each producer warp
-// numbers the tiles for itself as it goes, 32 groups at a time.
+// The grouped tile scheduler. Group sizes are known only on the device, so each CTA's producers
+// number the tiles as they go, a window of groups at a time.
 #pragma once
 
 #include "core/grouped_plan.hpp"
-#include "cuda/ptx/cp_async.cuh"
+#include "cuda/gemm/grouped/opaque.cuh"
+#include "cuda/ptx/barrier.cuh"
 
 namespace tilewright::gpu::grouped {
 
@@ -11,7 +12,8 @@ struct Tile {
   std::int64_t first_row;  ///< of the result
   int tokens;              ///< 0 when there are no more tiles
   int first_col;
-  int product;
+  short product;
+  bool is_whole_group;  ///< so no other tile reads its weights
   int matrix;
   int group;
   int row_in_group;
@@ -19,100 +21,138 @@ struct Tile {
 
 /// How every group is cut into tiles.
 struct Tiling {
-  int tokens;
+  int log_tokens;
   int cols[2];       ///< of a tile, in each product
   int first_tiles;   ///< along the first product's columns
   int column_tiles;  ///< along those of both
 };
 
+/// A group for each producer thread. It is kept in shared memory, since a load from global memory
+/// would wait for all the copies that are in flight.
+struct GroupWindow {
+  static constexpr int kGroups = 32 * GroupedGeometry::kWarpgroups;
+
+  struct alignas(16) Entry {
+    std::int64_t offset;
+    int matrix;
+    int rows;
+  };
+  Entry entries[kGroups];
+  unsigned ends[kGroups];  ///< the token tiles of a run of 32 groups, up to and with this one
+};
+
 /// A group's tiles are numbered down a band of a few token tiles, then across, so that CTAs that
-/// run together share weights and tokens in L2. CTAs take the numbers in turn. A whole warp calls
-/// each function.
+/// run together share weights and tokens in L2. CTAs take the numbers in turn. All the producer
+/// warps of a CTA call `next` alike. A group's tiles start at multiples of kStep rows.
+template <unsigned kStep>
 class Scheduler {
  public:
-  TW_DEVICE Scheduler(const Groups& groups, const Tiling& tiling)
-      : groups_(groups), tiling_(tiling), item_(blockIdx.x) {}
+  TW_DEVICE Scheduler(const Groups& groups, const Tiling& tiling, GroupWindow& window)
+      : groups_(groups), tiling_(tiling), window_(window), item_(blockIdx.x) {}
 
-  /// For idle warps: brings the first groups into L1, where the walk then finds them, by copying a
-  /// word of each sector to the warp's own 384 bytes of `spare` shared memory.
-  static TW_DEVICE void prefetch(const Groups& groups, std::uint32_t spare) {
-    const int group = 4 * static_cast<int>(threadIdx.x);
-    spare += threadIdx.x % 32 * 4;
-    for (const IndexVector* vector : {&groups.indices, &groups.rows, &groups.offsets}) {
-      if (group < groups.count && vector->data != nullptr) {
-        ptx::copy_whole_async<4>(spare, vector->address(group), true);
+  TW_DEVICE Tile next(int warp, bool is_first) {
+    const unsigned across = tiling_.column_tiles;
+    for (bool stale = is_first; true; stale = run_ % GroupWindow::kGroups == 0) {
+      if (stale) read_window(warp);
+      const std::uint64_t end =
+          std::uint64_t{window_.ends[run_ % GroupWindow::kGroups + fresh_lane()]} * across;
+      if (const unsigned later = __ballot_sync(~0U, item_ < end); later != 0) {
+        const int lane = __ffs(later) - 1;
+        const unsigned from_end = __shfl_sync(~0U, static_cast<unsigned>(end - item_), lane);
+        item_ += gridDim.x;
+        return tile_of(run_ + lane, from_end);
       }
-      spare += 128;
+      item_ -= __shfl_sync(~0U, end, 31);
+      if ((run_ += 32) >= groups_.count) return {};
     }
-    ptx::commit_copies();
-    ptx::wait_copies<0>(0);
-    __syncwarp();
-  }
-
-  TW_DEVICE Tile next() {
-    unsigned later;  // the lanes whose groups end after the item
-    while ((later = __ballot_sync(~0U, item_ < end_)) == 0) {
-      if (window_ + 32 >= groups_.count) return {};
-      number_next_window();
-    }
-    const int lane = __ffs(later) - 1;
-    const std::int64_t from_end = __shfl_sync(~0U, end_, lane) - item_;
-    item_ += gridDim.x;
-    return tile_of(window_ + lane, static_cast<unsigned>(from_end));
   }
 
  private:
   static constexpr unsigned kBand = 8;
-  static constexpr unsigned kStep = GroupedGeometry::kTokenStep;
 
-  TW_DEVICE unsigned token_tiles(std::int64_t rows) const {
-    return ceil_div(static_cast<unsigned>(rows), static_cast<unsigned>(tiling_.tokens));
+  static TW_DEVICE void meet() { ptx::meet_threads(15, GroupWindow::kGroups); }
+
+  TW_DEVICE unsigned token_tiles(unsigned rows) const {
+    return (rows + (1U << tiling_.log_tokens) - 1) >> tiling_.log_tokens;
   }
 
-  TW_DEVICE void number_next_window() {
-    const int lane = static_cast<int>(threadIdx.x % 32);
-    const std::int64_t start = __shfl_sync(~0U, end_, 31);
-    window_ += 32;
-    const std::int64_t rows = window_ + lane < groups_.count ? groups_[window_ + lane].rows : 0;
-    end_ = std::int64_t{token_tiles(rows)} * tiling_.column_tiles;
+  /// An entry's first and last word. Nothing waits for them until `value`.
+  struct Loading {
+    const IndexVector& vector;
+    unsigned low = 0, high = 0;
+
+    TW_DEVICE Loading(const IndexVector& entries, unsigned index) : vector(entries) {
+      if (vector.data == nullptr) return;
+      const auto* words = static_cast<const unsigned*>(vector.address(index));
+      low = words[0];
+      high = words[vector.dtype == DType::Int64];
+    }
+
+    TW_DEVICE std::int64_t value(std::int64_t if_absent) const {
+      if (vector.data == nullptr) return if_absent;
+      if (vector.dtype == DType::Int32) return static_cast<int>(low);
+      return vector.dtype == DType::Int64 ? std::int64_t{high} << 32 | low : low;
+    }
+  };
+
+  // Groups::operator[] would wait for memory three times.
+  TW_DEVICE Group read_group(unsigned index) const {
+    const Loading matrix(groups_.indices, index), offset(groups_.offsets, index),
+        rows(groups_.rows, index);
+    return groups_.checked({matrix.value(index), offset.value(index * groups_.max_rows),
+                            rows.value(groups_.max_rows)});
+  }
+
+  TW_DEVICE void read_window(int warp) {
+    const unsigned lane = fresh_lane(), index = 32 * warp + lane;
+    const Group group = run_ + index < groups_.count ? read_group(run_ + index) : Group{};
+    if (run_ > 0) meet();
+    window_.entries[index] = {group.offset, static_cast<int>(group.matrix),
+                              static_cast<int>(group.rows)};
+    unsigned end = token_tiles(static_cast<unsigned>(group.rows));
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2) {
-      const std::int64_t before = __shfl_up_sync(~0U, end_, distance);
-      if (lane >= distance) end_ += before;
+      const unsigned before = __shfl_up_sync(~0U, end, distance);
+      if (lane >= distance) end += before;
     }
-    end_ += start;
+    window_.ends[index] = end;
+    meet();
   }
 
   // One group's tiles can be counted in 32 bits, since its results fit in memory.
-  TW_DEVICE Tile tile_of(int index, unsigned from_end) const {
-    const Group group = groups_[index];
+  TW_DEVICE Tile tile_of(unsigned index, unsigned from_end) const {
+    const auto group = window_.entries[index % GroupWindow::kGroups];
     const unsigned tiles = token_tiles(group.rows), across = tiling_.column_tiles;
     const unsigned number = tiles * across - from_end;
-    const unsigned band = number / (kBand * across), in_band = number % (kBand * across);
-    const unsigned band_tiles = min(kBand, tiles - band * kBand);
-    const unsigned down = band * kBand + in_band % band_tiles;
-    const int column = static_cast<int>(in_band / band_tiles);
+    int column = static_cast<int>(number), first = 0, tokens = group.rows;
+    if (tiles > 1) {
+      const unsigned band = number / (kBand * across), in_band = number % (kBand * across);
+      const unsigned band_tiles = min(kBand, tiles - band * kBand);
+      const unsigned down = band * kBand + in_band % band_tiles;
+      column = static_cast<int>(in_band / band_tiles);
 
-    // Equal shares: a last tile of a few tokens would cost as much decoding as a full one.
-    const unsigned steps = ceil_div(static_cast<unsigned>(group.rows), kStep);
-    const unsigned share = steps / tiles, longer = steps % tiles;
-    const int first = static_cast<int>((down * share + min(down, longer)) * kStep);
+      // Equal shares: a last tile of a few tokens would cost as much decoding as a full one.
+      const unsigned steps = ceil_div(static_cast<unsigned>(group.rows), kStep);
+      const unsigned share = steps / tiles, longer = steps % tiles;
+      first = static_cast<int>((down * share + min(down, longer)) * kStep);
+      tokens = min(static_cast<int>((share + (down < longer)) * kStep), group.rows - first);
+    }
     const int product = column >= tiling_.first_tiles;
     return {.first_row = group.offset + first,
-            .tokens = min(static_cast<int>((share + (down < longer)) * kStep),
-                          static_cast<int>(group.rows) - first),
+            .tokens = tokens,
             .first_col = (column - product * tiling_.first_tiles) * tiling_.cols[product],
-            .product = product,
-            .matrix = static_cast<int>(group.matrix),
-            .group = index,
+            .product = static_cast<short>(product),
+            .is_whole_group = tiles == 1,
+            .matrix = group.matrix,
+            .group = static_cast<int>(index),
             .row_in_group = first};
   }
 
   const Groups& groups_;
   const Tiling& tiling_;
-  std::int64_t item_;
-  std::int64_t end_ = 0;  ///< the tiles of all groups up to this lane's, inclusive
-  int window_ = -32;      ///< lane 0's group
+  GroupWindow& window_;
+  std::uint64_t item_;  ///< counted from the run's first tile
+  unsigned run_ = 0;    ///< its first group
 };
 
 }  // namespace tilewright::gpu::grouped

@@ -7,16 +7,14 @@
 
 namespace tilewright::gpu::grouped {
 
-// A warpgroup's NVFP4 weights in a stage: the codes of all its rows, then their scales.
-inline constexpr int kCodeBytes = 64, kScaleBytes = 16;
-inline constexpr int kScalesAt = GroupedGeometry::kRows * kCodeBytes;
-static_assert(kCodeBytes + kScaleBytes == GroupedGeometry{.quantized = true}.row_bytes());
+/// A warpgroup's NVFP4 weights in a stage: the codes of all its rows, then their scales.
+inline constexpr int kScaleBytes = 16;
 
 inline constexpr int kHalfRows = GroupedGeometry::kRows / 2;
 
 /// A thread's two sums of a token come from the same row of its slab's two halves. So the halves
 /// are the gate and up, or else the even and the odd rows, and each half of a producer warp copies
-/// one of them for all four slabs.
+/// one of them for all four slabs. In a stage, the first halves come before the second.
 struct SlabHalf {
   unsigned lane;  ///< of 16
   unsigned index;
@@ -35,30 +33,29 @@ struct SlabHalf {
         rows_left((static_cast<int>(source.gemm().n) - first_row + row_step - 1) >>
                   (row_step - 1)) {}
 
-  TW_DEVICE int line(unsigned row) const { return row / 8 * 16 + index * 8 + row % 8; }
+  TW_DEVICE int line(unsigned row) const { return index * kHalfRows + row; }
 };
 
 /// Where values of E go: dense ones, or bytes of codes. Rows stay whole and side by side, since a
 /// copy into padded rows takes three times the bandwidth of shared memory.
-template <class E>
+template <class E, int kPitch>
 struct ValueLayout {
   static constexpr bool kCodes = sizeof(E) == 1;
-  static constexpr int kPitch = kCodes ? kCodeBytes : kLineBytes;
   static constexpr int kChunks = kPitch / 16;
   static constexpr int kPerChunk = 16 / sizeof(E);
   static constexpr int kPassRows = 16 / kChunks;  ///< that half a warp copies at once
 
-  /// Codes are read by four rows at once, and swizzled only as far as that needs.
+  /// TMA's swizzle for rows of that length. It does not change from one eight rows to the next.
   static TW_DEVICE int place_of(unsigned line, int chunk) {
-    return kCodes ? line * kPitch + 16 * (chunk ^ (line & 2)) : ptx::swizzle(line, 16 * chunk);
+    return line * kPitch + 16 * (chunk ^ line * kPitch / kLineBytes % kChunks);
   }
   static TW_DEVICE int length(const Source& source) { return source.k() / (kCodes ? 2 : 1); }
 };
 
-template <class E>
-class AlignedValues : ValueLayout<E> {
-  using Layout = ValueLayout<E>;
-  using Layout::kChunks, Layout::kPassRows, Layout::kPerChunk, Layout::kPitch;
+template <class E, int kPitch>
+class AlignedValues : ValueLayout<E, kPitch> {
+  using Layout = ValueLayout<E, kPitch>;
+  using Layout::kChunks, Layout::kPassRows, Layout::kPerChunk;
 
  public:
   TW_DEVICE explicit AlignedValues(const Source& source) {
@@ -77,14 +74,17 @@ class AlignedValues : ValueLayout<E> {
   TW_DEVICE void load(std::byte* rows, int block) const {
     const std::byte* source = advanced(source_, block, 16 * kChunks);
     const std::uint32_t place = ptx::shared_address(rows) + place_;
-#pragma unroll
-    for (int row = 0; row < kHalfRows; row += kPassRows) {
-      if (row < rows_left_) {
-        ptx::copy_whole_async<16>(
-            (Layout::kCodes ? place : place ^ row % 8 * 16) + (row / 8 * 16 + row % 8) * kPitch,
-            source, block < blocks_);
-      }
+    const auto copy = [&](unsigned row) {
+      ptx::copy_whole_async<16>((place ^ Layout::place_of(row, 0) % kPitch) + row * kPitch, source,
+                                block < blocks_);
       source = advanced(source, kPassRows, pitch_);
+    };
+    if (rows_left_ > kHalfRows - kPassRows) {
+#pragma unroll
+      for (int row = 0; row < kHalfRows; row += kPassRows) copy(row);
+    } else {
+#pragma unroll 1
+      for (int row = 0; row < rows_left_; row += kPassRows) copy(row);
     }
   }
 
@@ -96,9 +96,9 @@ class AlignedValues : ValueLayout<E> {
   int blocks_;  ///< that have this lane's chunk
 };
 
-template <class E>
-class GeneralValues : ValueLayout<E> {
-  using Layout = ValueLayout<E>;
+template <class E, int kPitch>
+class GeneralValues : ValueLayout<E, kPitch> {
+  using Layout = ValueLayout<E, kPitch>;
   using Layout::kChunks, Layout::kPassRows, Layout::kPerChunk;
 
  public:
@@ -142,13 +142,16 @@ class GeneralValues : ValueLayout<E> {
   const Source& source_;
 };
 
-/// The block scales of a lane's two rows. A k-block has 8 of them, but only copies of 16 bytes
-/// bypass L1, so a row has room for two k-blocks, and an odd one takes the second half.
+/// The block scales of a lane's two rows, of which a k-block has kWords words. Only copies of 16
+/// bytes bypass L1, so where that is two k-blocks, an odd one takes the second half.
+template <int kWords>
 class ScaleRows {
  public:
+  static constexpr int kAt = GroupedGeometry::kRows * kWords * 4 * kScaleBlock / 2;
+
   TW_DEVICE explicit ScaleRows(const Source& source, SlabHalf half)
       : scales_(half.of_up ? source.product.up : source.product.b),
-        place_(kScalesAt + half.line(half.lane) * kScaleBytes),
+        place_(kAt + half.line(half.lane) * kScaleBytes),
         length_(source.k() / kScaleBlock) {
     const auto* matrix =
         element_at<const std::uint8_t>(scales_.blocks, {source.tile.matrix, 0, 0, 0});
@@ -160,73 +163,65 @@ class ScaleRows {
       rows_[i] = matrix + (scales_.swizzled ? swizzled_scale_offset(row, 0, length_ / 4)
                                             : row * scales_.blocks.row_stride);
     }
+    word_step_ = scales_.swizzled ? kSwizzledWord : 4;
+    whole_ = source.reading.scales == Access::Chunks;
   }
 
- protected:
-  static constexpr int kSecond = kHalfRows * kScaleBytes;
+  TW_DEVICE void load_aligned(std::byte* rows, unsigned block) const {
+    const std::uint32_t place = ptx::shared_address(rows) + place_;
+    if (whole_) {
+      const int first = kWords * block / 4 * 16;
+      ptx::copy_whole_async<16>(place, rows_[0] + first, first < length_);
+      ptx::copy_whole_async<16>(place + kSecond, rows_[1] + first, first < length_);
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * kWords; ++i) {
+      const unsigned word = kWords * block + i / 2;
+      ptx::copy_whole_async<4>(place + i % 2 * kSecond + kWords * block % 4 * 4 + i / 2 * 4,
+                               advanced(rows_[i % 2], word, word_step_), 4 * word < length_);
+    }
+  }
+
+  TW_DEVICE void load_elements(std::byte* rows, unsigned block) const {
+    const std::int64_t stride = scales_.swizzled ? 1 : scales_.blocks.col_stride;
+#pragma unroll 1
+    for (int word = kWords * block; word < kWords * (block + 1); ++word) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        *reinterpret_cast<Packed<std::uint8_t, 4>*>(rows + place_ + i * kSecond + word % 4 * 4) =
+            read_elements<4>(rows_[i] + word * stride * word_step_, stride, length_ - 4 * word);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kSecond = 16 * kScaleBytes;
   static constexpr int kSwizzledWord = swizzled_scale_offset(0, 4, 0);
 
   const Scales& scales_;
   int place_;
   int length_;
   const std::uint8_t* rows_[2];  ///< past the edge, the last one again
-};
-
-class AlignedScales : ScaleRows {
- public:
-  TW_DEVICE explicit AlignedScales(const Source& source)
-      : ScaleRows(source, SlabHalf(source)),
-        word_step_(scales_.swizzled ? kSwizzledWord : 4),
-        whole_(source.reading.scales == Access::Chunks) {}
-
-  TW_DEVICE void load(std::byte* rows, unsigned block) const {
-    const std::uint32_t place = ptx::shared_address(rows) + place_;
-    if (whole_) {
-      const int first = block / 2 * 16;
-      ptx::copy_whole_async<16>(place, rows_[0] + first, first < length_);
-      ptx::copy_whole_async<16>(place + kSecond, rows_[1] + first, first < length_);
-      return;
-    }
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int word = 2 * block + i % 2;
-      ptx::copy_whole_async<4>(place + i / 2 * kSecond + block % 2 * 8 + i % 2 * 4,
-                               rows_[i / 2] + std::int64_t{word} * word_step_, 4 * word < length_);
-    }
-  }
-
- private:
   int word_step_;
   bool whole_;
 };
 
-class GeneralScales {
- public:
-  TW_DEVICE explicit GeneralScales(const Source& source) : source_(source) {}
+template <int kWords>
+struct AlignedScales : ScaleRows<kWords> {
+  TW_DEVICE explicit AlignedScales(const Source& source)
+      : ScaleRows<kWords>(source, SlabHalf(source)) {}
+
+  TW_DEVICE void load(std::byte* rows, unsigned block) const { this->load_aligned(rows, block); }
+};
+
+template <int kWords>
+struct GeneralScales {
+  const Source& source;
 
   TW_DEVICE void load(std::byte* rows, unsigned block) const {
-    Rows(source_, SlabHalf(source_)).load(rows, block);
+    ScaleRows<kWords>(source, SlabHalf(source)).load_elements(rows, block);
   }
-
- private:
-  struct Rows : ScaleRows {
-    using ScaleRows::ScaleRows;
-
-    TW_DEVICE void load(std::byte* rows, unsigned block) const {
-      const std::int64_t stride = scales_.swizzled ? 1 : scales_.blocks.col_stride;
-#pragma unroll 1
-      for (int word = 2 * block; word < 2 * block + 2; ++word) {
-        const std::int64_t at = word * (scales_.swizzled ? kSwizzledWord : 4 * stride);
-#pragma unroll
-        for (int i = 0; i < 2; ++i) {
-          *reinterpret_cast<Packed<std::uint8_t, 4>*>(rows + place_ + i * kSecond + word % 4 * 4) =
-              read_elements<4>(rows_[i] + at, stride, length_ - 4 * word);
-        }
-      }
-    }
-  };
-
-  const Source& source_;
 };
 
 template <class First, class Second>
@@ -234,7 +229,7 @@ struct Both {
   First first;
   Second second;
 
-  TW_DEVICE explicit Both(const Source& source) : first(source), second(source) {}
+  TW_DEVICE explicit Both(const Source& source) : first{source}, second{source} {}
 
   TW_DEVICE void load(std::byte* rows, int block) const {
     first.load(rows, block);

@@ -1,21 +1,16 @@
 // The grouped kernel's products on Hopper.
 #include "cuda/gemm/grouped/kernel.cuh"
-#include "cuda/ptx/tma.cuh"
 #include "cuda/ptx/wgmma.cuh"
 
 namespace tilewright::gpu::grouped {
 
 template <>
 struct Multiplier<GemmFamily::Wgmma> {
-  static constexpr int kUnrolled = 4;
+  static constexpr int kUnrolled = 8;
 
   // Five warpgroups start with 96 registers a thread.
   static TW_DEVICE void become_producer() { ptx::shrink_registers<64>(); }
   static TW_DEVICE void become_consumer() { ptx::grow_registers<104>(); }
-
-  /// For tokens that a producer wrote with plain stores. Those of cp.async have reached shared
-  /// memory by the time that they arrive at the barrier, and get no fence.
-  static TW_DEVICE void publish_stores() { ptx::fence_async_proxy(); }
 
   template <class T, int kWidth, int kValues>
   static TW_DEVICE void multiply(float (&sums)[kValues], Fragments& fragments,
