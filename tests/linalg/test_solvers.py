@@ -6,7 +6,13 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from qr_checks import assert_near, every_accurate_engine, every_device_and_dtype, every_shape
+from qr_checks import (
+    assert_near,
+    engines,
+    every_accurate_engine,
+    every_device_and_dtype,
+    every_shape,
+)
 from support import LAYOUTS, Guarded, assert_same_bits, place, randn, to_float64
 
 BATCHES = [((), (3,)), ((3,), ()), ((2, 1), (3,)), ((2, 1, 3), (4, 1))]
@@ -41,7 +47,7 @@ def check_solve(tier, mode, r, b, layout="contiguous", *, upper, left=True, unit
 def test_triangles_at_each_boundary(tier, mode, shape, rng):
     for n, upper in itertools.product((shape - 1, shape, shape + 1), (True, False)):
         r = triangles(rng, (2, n, n), mode.dtype, upper)
-        for sides in 3, 4, 37:
+        for sides in 1, 3, 4, 37:
             check_solve(tier, mode, r, randn(rng, (2, n, sides), mode.dtype), upper=upper)
 
 
@@ -55,7 +61,7 @@ def test_many_or_large_triangles(tier, mode, shape, rng):
 
 @pytest.mark.ragged
 @every_device_and_dtype
-@every_shape((3, 5, 2), (2, 45, 7), (2, 141, 5))
+@every_shape((3, 5, 2), (2, 45, 7), (2, 141, 5), (2, 271, 1))
 def test_every_option(tier, mode, shape, rng):
     batch, n, sides = shape
     b = randn(rng, (batch, n, sides), mode.dtype)
@@ -70,6 +76,7 @@ def test_any_layout(tier, mode, layout, rng):
     for n, upper in itertools.product((11, 135), (True, False)):
         r = triangles(rng, (2, n, n), mode.dtype, upper)
         check_solve(tier, mode, r, randn(rng, (2, n, 6), mode.dtype), layout, upper=upper)
+        check_solve(tier, mode, r, randn(rng, (2, n, 1), mode.dtype), layout, upper=upper)
     for shape in (2, 50, 9), (2, 9, 50):
         a, b = randn(rng, shape, mode.dtype), randn(rng, (2, shape[1], 3), mode.dtype)
         check_lstsq(tier, mode, a, b, layout)
@@ -112,6 +119,15 @@ def test_a_singular_triangle_harms_no_other(tier, mode, shape, rng):
     x = tw.linalg.solve_triangular(place(r, tier.device), b, upper=True).to_numpy()
     assert_same_bits(x[::2], clean[::2])
     assert not np.isfinite(x[1::2, :3]).any()
+
+
+@engines(("simt",), tf32=False)
+def test_a_diagonal_divides_exactly_at_any_scale(tier, mode):
+    limits = np.finfo(mode.dtype)
+    diagonal = np.array([3, 49, 24 * limits.smallest_subnormal, limits.max / 2], mode.dtype)
+    wanted = np.array([7, 1, 5, 0.25], mode.dtype)
+    r, b = (place(x, tier.device) for x in (np.diag(diagonal), diagonal * wanted))
+    assert_same_bits(tw.linalg.solve_triangular(r, b, upper=True).to_numpy(), wanted)
 
 
 def check_lstsq(tier, mode, a, b, layout="contiguous"):

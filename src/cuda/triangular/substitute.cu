@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <limits>
 
 #include "cuda/launch.cuh"
 #include "cuda/triangular/kernels.hpp"
@@ -60,31 +61,57 @@ TW_DEVICE void load_triangles(const Systems<T>& in, std::int64_t first, int coun
   __pipeline_commit();
 }
 
+// A division whose slow part is done beforehand, as every step waits for it. One Newton step rounds
+// it as well as the real one.
+template <class T>
+class Divisor {
+ public:
+  TW_DEVICE explicit Divisor(T value)
+      : lift_(fabs(value) < std::numeric_limits<T>::min() ? T{0x1p60} : T{1}),
+        value_(value * lift_),
+        inverse_(1 / value_) {}
+
+  TW_DEVICE T divide(T dividend) const {
+    dividend *= lift_;
+    const T quotient = dividend * inverse_;
+    const T refined = fma(fma(-quotient, value_, dividend), inverse_, quotient);
+    return isfinite(refined) ? refined : quotient;
+  }
+
+ private:
+  T lift_;  // keeps the inverse of a denormal finite
+  T value_, inverse_;
+};
+
 // values[slot] is row `slot * kLanes + lane`. The whole warp must call it.
 template <class T, int kSlots, int kCols>
 TW_DEVICE void solve(const Systems<T>& in, const T* triangle, int lane,
                      T (&values)[kSlots][kCols]) {
+  // Rows past the end repeat the last, and are not stored.
+  const auto row_of = [&](int slot) { return min(slot * kLanes + lane, in.n - 1); };
 #pragma unroll
   for (int slot = 0; slot < kSlots; ++slot) {
-    const int steps = min(in.n - slot * kLanes, kLanes);
-    for (int owner = 0; owner < steps; ++owner) {
-      const int step = slot * kLanes + owner;
-      T solved[kCols];
-#pragma unroll
-      for (int col = 0; col < kCols; ++col) {
-        solved[col] = __shfl_sync(~0U, values[slot][col], owner, in.team_size);
-        if (!in.unitriangular) solved[col] /= triangle[row_start(step) + step];
-        if (lane == owner) values[slot][col] = solved[col];
-      }
+    const int first = slot * kLanes, steps = min(in.n - first, kLanes);
+    if (steps <= 0) break;
+    const Divisor<T> diagonal(in.unitriangular ? 1 : triangle[row_start(row_of(slot) + 1) - 1]);
+#pragma unroll 8
+    for (int owner = 0; owner < steps - (slot == kSlots - 1); ++owner) {
+      T factors[kSlots];
 #pragma unroll
       for (int below = slot; below < kSlots; ++below) {
-        const int row = below * kLanes + lane;
-        if (row <= step || row >= in.n) continue;
-        const T factor = triangle[row_start(row) + step];
+        factors[below] = triangle[row_start(row_of(below)) + first + owner];
+      }
 #pragma unroll
-        for (int col = 0; col < kCols; ++col) values[below][col] -= factor * solved[col];
+      for (int col = 0; col < kCols; ++col) {
+        const T solved = __shfl_sync(~0U, diagonal.divide(values[slot][col]), owner, in.team_size);
+#pragma unroll
+        for (int below = slot; below < kSlots; ++below) {
+          if (below > slot || lane > owner) values[below][col] -= factors[below] * solved;
+        }
       }
     }
+#pragma unroll
+    for (int col = 0; col < kCols; ++col) values[slot][col] = diagonal.divide(values[slot][col]);
   }
 }
 
@@ -113,10 +140,9 @@ __global__ void __launch_bounds__(kThreads) substitute_kernel(const Systems<T> i
     for (int slot = 0; slot < kSlots; ++slot) {
 #pragma unroll
       for (int col = 0; col < kCols; ++col) {
-        // The padding is not 0, for which division takes its slow path.
         values[slot][col] = exists(slot, col) ? in.sign * in.b(first + matrix, slot * kLanes + lane,
                                                                first_col + col)
-                                              : T{1};
+                                              : T{0};
       }
     }
     __pipeline_wait_prior(0);
@@ -135,6 +161,73 @@ __global__ void __launch_bounds__(kThreads) substitute_kernel(const Systems<T> i
       }
     }
     __syncthreads();
+  }
+}
+
+// Step `step` of the sweep over a long triangle with one vector. A CTA takes a block of rows, and
+// subtracts what the last block's solution adds to them. The first CTA then solves its own block.
+//
+// After the first step the triangle is read early, while the last block is still being solved: that
+// step has waited for whatever wrote it.
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    sweep_kernel(const Systems<T> in, int step, int blocks) {
+  constexpr int kSlots = kLargestSide / kLanes, kTerms = kLargestSide / 4;
+  extern __shared__ double shared[];
+  __shared__ T pending[kLargestSide];
+  T* const triangle = reinterpret_cast<T*>(shared);
+  const std::int64_t matrix = blockIdx.x / blocks;
+  const bool solves = blockIdx.x % blocks == 0;
+  const int first = (step + blockIdx.x % blocks) * kLargestSide;
+  Systems<T> own = in;
+  own.r.data = &in.r(0, first, first);
+  own.n = min(in.n - first, kLargestSide);
+
+  if (step == 0) wait_for_previous_kernel();
+  if (solves) load_triangles(own, matrix, 1, triangle);
+  // Four lanes share two rows, which suits either order in memory.
+  const int col = (step - 1) * kLargestSide + threadIdx.x % 4;
+  const auto row_of = [&](int half) { return static_cast<int>(half * kThreads + threadIdx.x) / 4; };
+  T entries[2][kTerms], sums[2] = {};
+  if (step > 0) {
+#pragma unroll
+    for (int i = 0; i < 2 * kTerms; ++i) {
+      const int row = first + min(row_of(i / kTerms), own.n - 1);
+      entries[i / kTerms][i % kTerms] = in.r(matrix, row, col + i % kTerms * 4);
+    }
+    wait_for_previous_kernel();
+#pragma unroll
+    for (int i = 0; i < 2 * kTerms; ++i) {
+      sums[i % 2] += entries[i % 2][i / 2] * in.x(matrix, col + i / 2 * 4, 0);
+    }
+  }
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int row = row_of(half);
+    const T given = row < own.n ? (step <= 1 ? in.sign * in.b(matrix, first + row, 0)
+                                             : in.x(matrix, first + row, 0))
+                                : 0;
+    sums[half] += __shfl_xor_sync(~0U, sums[half], 1);
+    sums[half] += __shfl_xor_sync(~0U, sums[half], 2);
+    if (threadIdx.x % 4 == 0 && row < own.n) {
+      (solves ? pending[row] : in.x(matrix, first + row, 0)) = given - sums[half];
+    }
+  }
+  __pipeline_wait_prior(0);
+  __syncthreads();
+  const int lane = threadIdx.x;
+  if (!solves || lane >= kLanes) return;
+
+  T values[kSlots][1];
+#pragma unroll
+  for (int slot = 0; slot < kSlots; ++slot) {
+    values[slot][0] = pending[min(slot * kLanes + lane, own.n - 1)];
+  }
+  solve(own, triangle, lane, values);
+#pragma unroll
+  for (int slot = 0; slot < kSlots; ++slot) {
+    const int row = slot * kLanes + lane;
+    if (row < own.n) in.x(matrix, first + row, 0) = values[slot][0];
   }
 }
 
@@ -179,9 +272,23 @@ void launch_tiles(Systems<T> in, const Target& target, void* stream) {
 }
 
 template <class T>
+void sweep(Systems<T> in, void* stream) {
+  in.log_side = std::countr_zero(unsigned{kLargestSide});
+  in.team_size = kLanes;
+  const int steps = ceil_div(in.n, kLargestSide);
+  for (int step = 0; step < steps; ++step) {
+    const int blocks = step == 0 ? 1 : steps - step;
+    launch<sweep_kernel<T>>(
+        {static_cast<unsigned>(in.batch * blocks), kThreads, row_start(kLargestSide) * sizeof(T)},
+        stream, in, step, blocks);
+  }
+}
+
+template <class T>
 void substitute_in(const TriangularProblem& problem, Sign sign, const Target& target,
                    void* stream) {
   const Systems<T> in = as_lower_systems<T>(problem, sign);
+  if (in.n > kLargestSide) return sweep(in, stream);
   if (in.cols < kWideGroup) return launch_tiles<T, 1>(in, target, stream);
   launch_tiles<T, kWideGroup>(in, target, stream);
 }

@@ -1,5 +1,6 @@
 // A triangle that fits in shared memory takes one kernel. A larger one is halved until its parts
-// do, which leaves nearly all of the arithmetic to a few large products.
+// do, which leaves nearly all of the arithmetic to a few large products. A single vector has
+// too little of that, and takes a launch for each block of rows instead.
 #include "ops/linalg/gpu_triangular.hpp"
 
 #include "core/kernel_log.hpp"
@@ -69,8 +70,8 @@ void substitute(std::string_view op, const TriangularProblem& problem, const Tar
   const std::int64_t n = problem.r.shape[1];
   const KernelType type =
       problem.r.dtype == DType::Float64 ? KernelType::FP64_FMA : KernelType::FP32_FMA;
-  if (n <= kLargestSide) {
-    record_kernel(op, "triangular_warp", Tier::Simt, type);
+  if (n <= kLargestSide || problem.x.shape[2] == 1) {
+    record_kernel(op, n <= kLargestSide ? "triangular_warp" : "triangular_sweep", Tier::Simt, type);
     return run_kernel(problem, Sign::Plain, target, stream);
   }
   mul(problem.b, -1.0, problem.x, stream);
