@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from qr_checks import GPU_TIERS, engines, every_shape
+from qr_checks import GPU_TIERS, check_families, engines, every_shape
 from support import assert_same_bits, place, randn
 
 every_gpu_engine = engines(GPU_TIERS)
@@ -78,8 +78,8 @@ def test_streams_share_no_scratch(tier, mode, rng):
         assert_all_same(actual, wanted)
 
 
-@engines(("simt",), tf32=False)
-@every_shape((100000, 16, 16), (20000, 33, 33), (96, 512, 512), (1, 600000, 40), (8, 40, 70000))
+@engines(("simt", "sm90"), tf32=False)
+@every_shape((100000, 16, 16), (9000, 65, 65), (96, 511, 512), (1, 20000000, 2), (8, 40, 70000))
 def test_scratch_stays_under_the_input_plus_64_mib(tier, mode, shape):
     def scratch_bytes(op, *arguments):
         tw.reset_peak_memory("cuda")
@@ -112,3 +112,15 @@ def test_a_batch_on_the_cpu_does_not_depend_on_the_thread_count(threads, rng, tm
     environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, check=True)
     assert_same_bits(np.load(tmp_path / "q.npy"), tw.linalg.qr(a).Q)
+
+
+@engines(("sm90",), tf32=False)
+@pytest.mark.parametrize("share", [0.07, 0.13, 0.5, 0.93, 0.98])
+def test_clusters_fit_a_share_of_the_sms(tier, mode, share):
+    context = tw.scheduler.create_context("qr", sm_share=share)
+    try:
+        with context:
+            for rows in 1000, 4000, 8000:
+                check_families(tier, mode, rows, 70, ["dense"])
+    finally:
+        tw.scheduler.destroy_context("qr")

@@ -58,6 +58,13 @@ def test_long_columns(tier, mode, shape, rng):
     assert_near(tw.linalg.ormqr(*placed, product, transpose=True), to_float64(c), bound, "Q.T Q c")
 
 
+@every_accurate_engine
+def test_vectors_that_are_longer_than_lapacks(tier, mode, rng):
+    h = randn(rng, (150, 70), mode.dtype, 1e6)
+    tau = (2 / (1 + (np.tril(to_float64(h), -1) ** 2).sum(axis=0))).astype(mode.dtype)
+    check_four_forms(tier, mode, h, tau, randn(rng, (150, 100), mode.dtype))
+
+
 @pytest.mark.ragged
 @every_device_and_dtype
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -25,7 +25,7 @@ B = np.array([[3.0, 1], [4, 2]])
 B_FACTORS, B_TAU = np.array([[-5, -2.2], [0.5, 0.4]]), [1.6, 0]
 
 # One for each path.
-PATHS = (7, 5), (30, 32), (70, 45), (40, 75), (1100, 37)
+PATHS = (7, 5), (30, 32), (60, 41), (70, 45), (40, 75), (270, 100), (1100, 37)
 
 
 def geqrf(tier, mode, values):
@@ -116,6 +116,20 @@ def test_the_ends_of_the_range(tier, mode, shape, rng):
     q, r = read(*tw.linalg.qr(place(denormals, tier.device)))
     assert np.isfinite(r).all()
     assert residuals(denormals, q, r).orthogonality <= accuracy_bound(tier, shape[0])
+
+
+@engines(("simt", "sm90"), tf32=False)
+def test_denormal_entries_keep_their_digits(tier, mode, rng):
+    limits = np.finfo(mode.dtype)
+    check_factorizations(tier, mode, randn(rng, (200, 200), mode.dtype, float(limits.tiny) / 4))
+
+
+@engines(("sm80", "sm90"), tf32=False)
+def test_rows_of_falling_weight_keep_their_digits(tier, mode, rng):
+    """As in weighted least squares. No gate sees the light rows."""
+    values = (randn(rng, (600, 300)) * np.logspace(0, -16, 600)[:, None]).astype(mode.dtype)
+    q, r = map(to_float64, read(*tw.linalg.qr(place(values, tier.device))))
+    assert_near((q @ r).T, to_float64(values).T, 1000 * mode.eps, "the rows of Q R")
 
 
 @engines(("sm90",), tf32=False)

@@ -31,21 +31,30 @@ def around(size):
 
 
 def row_boundaries(tier, mode):
-    """Panels and updates take more warps, then more CTAs, at powers of two, and clusters add one
-    more step. A tall panel's tree, which is the same on every tier, takes longer leaves and then a
-    second level when its root is full."""
+    """Panels take more bands, and updates more warps, then more CTAs; clusters add one more step.
+    A tall panel's tree takes longer leaves and then a second level when its root is full."""
     if tier == "cpu":
         return [64, 1024]
     relay = 2048 if mode == FP64 else 4096
-    powers = [rows for rows in (64, 128, 256, 512, 1024, 2048, 4096) if rows <= relay]
-    if tier != "sm90" or mode == TF32:
-        return powers
-    return [*powers, 2 * relay, *((1952, 3872) if mode == FP64 else (7968, 15904))]
+    steps = [rows for rows in (64, 128, 256, 384, 512, 768, 1024, 2048, 4096) if rows <= relay]
+    if tier == "sm80" or mode == TF32:
+        return steps
+    if tier == "simt":
+        return steps if mode == FP64 else [*steps, 7968, 15904]
+    return [*steps, 2 * relay, *((1952, 3872) if mode == FP64 else (16384,))]
 
 
 @engines(shapes=lambda *engine: [m for rows in row_boundaries(*engine) for m in around(rows)])
 def test_tall(tier, mode, shape):
     check_families(tier, mode, shape, NARROW)
+
+
+@engines(("sm90",), tf32=False)
+@every_shape(256, 512, 768, 1280, 4096, 8192)
+def test_tall_and_wide_enough_to_pack(tier, mode, shape):
+    """Crews of one, two, three, five, sixteen and thirty-two, and one more."""
+    for rows in shape, shape + 1:
+        check_families(tier, mode, rows, 131, ["dense", "nearrank", "rowscale"])
 
 
 @every_engine
@@ -56,10 +65,10 @@ def test_square(tier, mode, shape):
 
 
 @engines(("cpu", "sm90"), tf32=False)
-@every_shape(8, 16, 32, 64)
+@every_shape(8, 16, 32, 64, 128)
 def test_one_side_at_a_boundary(tier, mode, shape):
     for side in around(shape):
-        for other in (1, 5, 100):
+        for other in (1, 5, 32, 100):
             check_families(tier, mode, side, other)
             check_families(tier, mode, other, side)
 
@@ -87,6 +96,11 @@ def test_leaves_that_grow_to_save_scratch(tier, mode):
 
 
 @engines(("sm90",), tf32=False)
+def test_leaves_that_are_trees_and_relays_in_waves(tier, mode):
+    check_families(tier, mode, 1100001 if mode == FP64 else 4200001, 2, ["dense"])
+
+
+@engines(("sm90",), tf32=False)
 def test_factors_too_wide_to_pad(tier, mode, rng):
     values = randn(rng, (1, 1400001), mode.dtype)
     q, r = read(*tw.linalg.qr(place(values, "cuda")))
@@ -103,6 +117,8 @@ def test_factors_too_wide_to_pad(tier, mode, rng):
     (700, 200, 200),
     (90, 1100, 70),
     (3000, 131, 130),
+    (300, 110, 125),
+    (1200, 80, 125),
 )
 def test_large_batches(tier, mode, shape):
     """More than a grid's y holds; scratch in slices; beyond L2, where panels go in groups."""
@@ -122,11 +138,13 @@ def test_the_paths_change_where_these_tests_expect(tier, mode):
         tw.linalg.geqrf(tw.ones((len(EVERY_FAMILY), m, n), mode.dtype), precision=mode.precision)
         return tw.last_kernel()
 
-    tallest_panel = 512 if mode == FP64 else 1024
-    assert kernel(32, 32).name != kernel(33, 33).name
+    packs = tier.name == "sm90" and mode != FP64
+    tallest_panel = 512 if mode == FP64 else 16384 if packs else 1024
+    assert kernel(64, 32).name != kernel(64, 33).name
     assert kernel(tallest_panel, NARROW).name != kernel(tallest_panel + 1, NARROW).name
-    on_tensor_cores = kernel(300, 300).type in (tw.KernelType.TF32_MMA, tw.KernelType.TF32X3_MMA)
-    assert on_tensor_cores == (tier.has_tensor_cores and mode != FP64)
+    assert (kernel(8192, 131).name == "qr_packed") == packs
+    by_fma = kernel(300, 300).type in (tw.KernelType.FP32_FMA, tw.KernelType.FP64_FMA)
+    assert by_fma == (not tier.has_tensor_cores or mode == FP64)
 
 
 @pytest.mark.ragged

@@ -39,6 +39,23 @@ struct Matrices {
   }
 };
 
+/// The packed panels of a batch, from some panel on.
+struct PackedPanels {
+  float* data = nullptr;
+  std::int64_t batch_stride = 0;
+  int chunks = 0;  ///< of the first
+  int odd = 0;     ///< 1 if the first is an odd panel
+
+  /// The rows of zeros above the first.
+  TW_HOST_DEVICE int top() const { return odd * kWidth; }
+
+  TW_HOST_DEVICE PackedPanels from(std::int64_t matrix, int panel) const {
+    const std::int64_t offset = packed_elements(odd + panel, chunks) - packed_elements(odd, chunks);
+    return {data + matrix * batch_stride + offset, batch_stride, chunks - (odd + panel) / 2,
+            (odd + panel) % 2};
+  }
+};
+
 /// A batch of factorisations. Results that are not wanted are null.
 template <class T>
 struct Factorisation {
@@ -48,7 +65,7 @@ struct Factorisation {
   Matrices<T> a, h, tau, q, r;
 };
 
-/// Factors `a`, of at most kWidth columns, into `h`, `tau` and `t`.
+/// Factors `a`, which is one panel or two, into `h`, `tau` and, if it is given, `t`.
 ///
 /// With `leaf_rows`, each leaf is factored by itself instead: its V stays in `h`, while its R and
 /// T go to its own kWidth rows of `stack` and `t`.
@@ -57,6 +74,9 @@ struct Panel {
   std::int64_t batch;
   int rows, cols;
   Matrices<T> a, h, tau, t;
+  PackedPanels packed = {};  ///< If given, an even panel, which is written instead of `t`.
+  int ctas = 1;              ///< of a cluster
+  std::size_t least_shared_bytes = 0;
   int leaf_rows = 0;
   Matrices<T> stack = {};
 };
@@ -74,9 +94,11 @@ struct Update {
   int identity_col = 0;
 };
 
-/// One launch of a relayed update: it finishes the panel before `step`, and starts the next.
+/// One launch of an update. If that is relayed, it finishes the panel before `step`, and starts the
+/// next.
 template <class T>
 struct Relay {
+  int first_rank = 0, ranks = 0;  ///< the CTAs of each team that it runs
   int step = 0;
   T* received = nullptr;  ///< the team's terms() squares for every tile
   T* sent = nullptr;      ///< a square for every CTA
@@ -104,7 +126,7 @@ struct Extraction {
 /// The launchers, for float and double.
 template <class T>
 struct Kernels {
-  static void factor_small(const Factorisation<T>& problem, int size, void* stream);
+  static void factor_small(const Factorisation<T>& problem, int frame, void* stream);
   static void factor_panel(const Panel<T>& panel, void* stream);
 
   /// Once the stack has been factored, turns the leaves in `h` into the whole panel's factors.
@@ -114,8 +136,9 @@ struct Kernels {
                      const Relay<T>& relay, void* stream);
   static void build_triangles(const Triangles<T>& problem, void* stream);
 
-  /// Adds up each of `runs` runs of `length` squares.
-  static void sum_squares(T* sums, const T* squares, std::int64_t runs, int length, void* stream);
+  /// Adds up each of `runs` runs of `length` squares, into every `spacing`-th square of `sums`.
+  static void sum_squares(T* sums, int spacing, const T* squares, std::int64_t runs, int length,
+                          void* stream);
 
   static void extract(const Extraction<T>& problem, void* stream);
 };

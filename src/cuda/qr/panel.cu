@@ -1,218 +1,243 @@
-// Factors a panel of 32 columns, which one CTA holds in its registers.
+// Factors a panel of 32 columns, which a CTA holds in its registers, four columns to a warp.
 //
-// A column costs one barrier. Its products with all 32 columns are summed together: that with
-// itself gives the norm, those to its right give their update, and those to its left give T.
+// The warps lead in turn. The leader finds its four reflectors by itself, and publishes each in
+// shared memory. The others follow at their own pace: those to its right apply the reflector, and
+// those to its left find its products with their own, which give T. The CTAs of a cluster each
+// hold some of the rows, and do just the same.
 //
-// A taller panel becomes a tree. Householder QR does not notice an orthogonal change of the rows
-// below the top square, so each leaf of those rows is replaced by its own R, the stack of them is
-// factored, and each leaf's Q takes its part of the result back. That gives the very reflectors of
-// the whole panel, LAPACK's signs and zero taus included, and no CTA ever waits for another.
-#include "cuda/launch.cuh"
-#include "cuda/qr/reflector.cuh"
+// Where registers allow, as many warps again hold the next panel, and follow until it is their
+// turn. That costs the first panel little time, and saves an update and two launches.
+#include <algorithm>
+#include <type_traits>
+
+#include "cuda/qr/clusters.cuh"
+#include "cuda/qr/column_sums.cuh"
+#include "cuda/qr/leaf.cuh"
+#include "cuda/qr/packing.cuh"
 
 namespace tilewright::householder {
 namespace {
 
-constexpr int kExpandThreads = 256;
+namespace ptx = gpu::ptx;
 
-// The rows that one CTA works on.
-struct Leaf {
-  std::int64_t matrix;
-  int index = 0, first_row = 0, rows, reflectors;
+constexpr int kWarps = kWidth / 4;
 
-  template <class T>
-  TW_DEVICE explicit Leaf(const Panel<T>& panel) : matrix(blockIdx.x), rows(panel.rows) {
-    if (panel.leaf_rows != 0) {
-      const unsigned leaves = leaf_count(panel.rows, panel.leaf_rows);
-      matrix = blockIdx.x / leaves;
-      index = static_cast<int>(blockIdx.x % leaves);
-      first_row = index == 0 ? 0 : kWidth + (index - 1) * panel.leaf_rows;
-      rows = index == 0 ? kWidth : min(panel.leaf_rows, panel.rows - first_row);
-    }
-    reflectors = panel.leaf_rows != 0 && index == 0 ? 0 : min(rows, panel.cols);
+template <class T, int kBands>
+struct PanelMemory {
+  Square<T> gram;
+  T v[kWidth][kBands * kBandRows + 4];
+  T taus[kWidth];
+  typename ColumnSums<T>::Mail mail[kWarps];
+  std::uint64_t published[kWidth];
+
+  TW_DEVICE ptx::Barrier barrier(int j) { return {ptx::shared_address(&published[j])}; }
+  TW_DEVICE Quad<T>& own_quad(int j, int band) {
+    return quad_at(v[j][band * kBandRows + 4 * lane_index()]);
   }
 };
 
-// Where warps exchange a value for each column. Two take turns, so that one barrier is enough.
-template <class T>
-struct alignas(16) Exchange {
-  T partials[kWidth][kMostPanelWarps + 4];
-  T pivot_row[kWidth];
+// A lane has four rows of each band. The diagonal lies in the first band of the first CTA.
+template <class T, int kBands>
+struct WarpColumns {
+  using Column = Quad<T>[kBands];
 
-  template <class Combine>
-  TW_DEVICE T combine(T own, int warp, Combine op) {
-    T* row = partials[lane_index()];
-    row[warp] = own;
-    __syncthreads();
-    T results[kMostPanelWarps / 4];
+  PanelMemory<T, kBands>& memory;  // of this warp's panel
+  ColumnSums<T> sums;
+  int first;  // column, of both panels
+  int row;    // this lane's first
+  Patch<T> a[kBands];
+
+  // Returns the factors that undo it.
+  TW_DEVICE Quad<T> normalise() {
+    Quad<T> largest{}, backs;
+    for_each([&](T& value, int, int c, int) { largest[c] = fmax(largest[c], fabs(value)); });
+    largest =
+        spread_columns(sums.combine(largest, [](T left, T right) { return fmax(left, right); }));
+    for_each([&](T& value, int, int c, int) { value *= ColumnScale<T>(largest[c]).forward; });
 #pragma unroll
-    for (int i = 0; i < kMostPanelWarps / 4; ++i) {
-      const Quad<T> quad = 4 * i < warp_count() ? quad_at(row[4 * i]) : Quad<T>{};
-      results[i] = op(op(quad[0], quad[1]), op(quad[2], quad[3]));
-    }
-    return op(op(results[0], results[1]), op(results[2], results[3]));
+    for (int c = 0; c < 4; ++c) backs[c] = ColumnScale<T>(largest[c]).back;
+    return backs;
   }
-};
 
-// Strips are dealt to the warps in turn. There are at least two warps, so the top square, where
-// the diagonal is, lies in their first strips.
-template <class T>
-struct PanelRegisters {
-  static constexpr int kStrips = panel_strips(sizeof(T));
+  // Eliminates column `first + own`. `own` picks registers, so it must be a constant.
+  TW_DEVICE void lead(int own) {
+    const int j = first + own, place = j % kWidth;
+    Column v;
+    Quad<T> heads;
+#pragma unroll
+    for (int band = 0; band < kBands; ++band) v[band] = a[band][own];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (row + i <= j) v[0][i] = 0;
+      heads[i] = __shfl_sync(kAllLanes, a[0][i][own], first / 4);
+    }
+    const Quad<T> dots = sums.sum_everywhere(products_with(v), heads);
+    const Reflector<T> reflector(heads[own], dots[own]);
 
-  Patch<T> a[kStrips];
-  const int warp = warp_index();
-  const int row = warp * kStripRows + patch_row();
-  const int row_step = warp_count() * kStripRows;
-  T tau = 0, scale = 0;  // lane i has column i's
+#pragma unroll
+    for (int i = 0; i < 4 * kBands; ++i) v[i / 4][i % 4] *= reflector.scale;
+    if (row == first) v[0][own] = 1;
+#pragma unroll
+    for (int band = 0; band < kBands; ++band) memory.own_quad(place, band) = v[band];
+    Quad<T> along_v;
+#pragma unroll
+    for (int c = 0; c < 4; ++c) along_v[c] = fma(reflector.scale, dots[c], heads[c]);
+    __syncwarp();
+    if (lane_index() == 0) {
+      memory.taus[place] = reflector.tau;
+      memory.barrier(place).arrive();
+      quad_at(memory.gram[place][first % kWidth]) = along_v;
+    }
+
+    reflect(v, along_v, reflector.tau, own + 1);
+    for_each([&](T& value, int band, int c, int r) {
+      if (c == own && (band > 0 || row + r > j)) value = v[band][r];
+    });
+    if (row == first) a[0][own][own] = reflector.beta;
+  }
+
+  TW_DEVICE void follow(PanelMemory<T, kBands>& leaders, int j, bool applies) {
+    leaders.barrier(j).wait(0);
+    Column v;
+#pragma unroll
+    for (int band = 0; band < kBands; ++band) v[band] = leaders.own_quad(j, band);
+    const T tau = leaders.taus[j];
+    const T along_v = sums.sum(products_with(v));
+    if (applies) return reflect(v, spread_columns(along_v), tau, 0);
+    if (lane_index() < 4) memory.gram[j][first % kWidth + lane_index()] = along_v;
+  }
+
+  TW_DEVICE Quad<T> products_with(const Column& v) {
+    Quad<T> dots{};
+    for_each([&](T& value, int band, int c, int r) { dots[c] = fma(value, v[band][r], dots[c]); });
+    return dots;
+  }
+
+  TW_DEVICE void reflect(const Column& v, const Quad<T>& along_v, T tau, int from_column) {
+    for_each([&](T& value, int band, int c, int r) {
+      if (c >= from_column) value = fma(v[band][r], -tau * along_v[c], value);
+    });
+  }
 
   template <class Visitor>
   TW_DEVICE void for_each(Visitor visitor) {
 #pragma unroll
-    for (int i = 0; i < kStrips * 16; ++i)
-      visitor(a[i / 16][i / 4 % 4][i % 4], i / 16, i / 4 % 4, i % 4);
-  }
-
-  TW_DEVICE ColumnScale<T> normalise(Exchange<T>& exchange) {
-    const auto larger = [](T left, T right) { return fmax(left, right); };
-    Quad<T> largest{};
-    for_each([&](T& value, int, int c, int) { largest[c] = fmax(largest[c], fabs(value)); });
-    const ColumnScale<T> scaling(exchange.combine(combine_columns(largest, larger), warp, larger));
-    const Quad<T> factors = spread_columns(scaling.forward);
-    for_each([&](T& value, int, int c, int) { value *= factors[c]; });
-    return scaling;
-  }
-
-  // Eliminates column `first + offset`. The offset indexes registers, so it must be a constant.
-  // The column keeps x, which is scaled to v only at the end.
-  TW_DEVICE void eliminate(int first, int offset, Exchange<T>& exchange, Square<T>& gram) {
-    const int lane = lane_index(), j = first + offset;
-    const bool has_pivot_row = row == first;
-    Quad<T> x[kStrips];
-#pragma unroll
-    for (int i = 0; i < kStrips * 4; ++i) {
-      x[i / 4][i % 4] = __shfl_sync(kAllLanes, a[i / 4][offset][i % 4], first + lane % 4);
-      if (i < 4 && row + i <= j) x[0][i] = 0;
+    for (int i = 0; i < kBands * 16; ++i) {
+      visitor(a[i / 16][i % 4][i / 4 % 4], i / 16, i % 4, i / 4 % 4);
     }
-    if (has_pivot_row) {
-#pragma unroll
-      for (int c = 0; c < 4; ++c) exchange.pivot_row[patch_col() + c] = a[0][c][offset];
-    }
-
-    Quad<T> dots{};
-    for_each([&](T& value, int s, int c, int r) { dots[c] = fma(value, x[s][r], dots[c]); });
-    const T dot = exchange.combine(sum_columns(dots), warp, [](T l, T r) { return l + r; });
-
-    const T alpha = exchange.pivot_row[j];
-    const Reflector<T> reflector(alpha, __shfl_sync(kAllLanes, dot, j));
-    const T along_v = fma(reflector.scale, dot, exchange.pivot_row[lane]);
-    if (warp == 0) gram[j][lane] = along_v * scale;
-    if (lane == j) tau = reflector.tau, scale = reflector.scale;
-
-    const Quad<T> weights =
-        spread_columns(lane > j ? -reflector.tau * reflector.scale * along_v : 0);
-    if (has_pivot_row) x[0][offset] = alpha - reflector.beta;
-    for_each([&](T& value, int s, int c, int r) { value = fma(x[s][r], weights[c], value); });
-    if (has_pivot_row && patch_col() == first) a[0][offset][offset] = reflector.beta;
   }
 };
 
-template <class T>
-__global__ void __launch_bounds__(kMostPanelWarps * 32) panel_kernel(const Panel<T> panel) {
-  __shared__ Exchange<T> exchanges[2];
-  __shared__ Square<T> gram;
-  const Leaf leaf(panel);
-  PanelRegisters<T> registers;
-  auto& a = registers.a;
-  const int row = registers.row, col = patch_col();
-
-  // Absent warps and reflectors contribute zeros.
-  for (int i = registers.warp; i < kWidth; i += warp_count()) {
-    gram[i][lane_index()] = 0;
-    exchanges[i / kMostPanelWarps].partials[lane_index()][i % kMostPanelWarps] = 0;
+// This CTA's part, of which `steps` reflectors have been published.
+template <int kBands>
+TW_DEVICE void pack_panel(const PackedPanels& packed, PanelMemory<float, kBands>& memory, int rank,
+                          int steps) {
+  constexpr int kChunks = kBands * kBandRows / kChunkRows;
+  constexpr float kLargestInT = 4;  // |T[i, j]| is at most 2 sqrt(tau[i] tau[j])
+  const int warp = warp_index() % kWarps;
+  if (rank == 0) {
+    pack_triangle_rows(packed.data, 4 * warp,
+                       triangle_rows(4 * warp, memory.gram, memory.taus[lane_index()]),
+                       kLargestInT);
   }
-  gpu::wait_for_previous_kernel();
-  Window<T>{panel.a.from(leaf.matrix, leaf.first_row), leaf.rows, panel.cols}.load(
-      a, row, registers.row_step, col);
-  __syncthreads();
-
-  const ColumnScale<T> scaling = registers.normalise(exchanges[1]);
-  for (int first = 0; first < leaf.reflectors; first += 4) {
-#pragma unroll
-    for (int offset = 0; offset < 4; ++offset) {
-      // Past the last reflector there is nothing below the diagonal, and this does nothing.
-      registers.eliminate(first, offset, exchanges[offset % 2], gram);
-    }
-  }
-
-  const bool has_reflector = lane_index() < leaf.reflectors;
-  const Quad<T> above = spread_columns(scaling.back);
-  const Quad<T> below = spread_columns(has_reflector ? registers.scale : scaling.back);
-  registers.for_each([&](T& value, int s, int c, int r) {
-    value *= s > 0 || row + r > col + c ? below[c] : above[c];
-  });
-  Window<T>{panel.h.from(leaf.matrix, leaf.first_row), leaf.rows, panel.cols}.store(
-      a, row, registers.row_step, col);
-
-  if (panel.leaf_rows != 0 && row < kWidth) {
-    const Matrices<T> r_factor = panel.stack.from(leaf.matrix, leaf.index * kWidth);
-    registers.for_each([&](T& value, int s, int c, int r) {
-      if (s == 0) r_factor(row + r, col + c) = leaf.index == 0 || row + r <= col + c ? value : 0;
-    });
-  }
-  if (registers.warp == 0) {
-    if (panel.leaf_rows == 0 && has_reflector) {
-      panel.tau.from(leaf.matrix)(lane_index()) = registers.tau;
-    }
-    __syncwarp();
-    write_triangle(panel.t.from(leaf.matrix, leaf.index * kWidth).data, gram, registers.tau);
-  }
-}
-
-// With Y a leaf's square of the factored stack, its rows become Q [Y; 0] = [Y; 0] - V (T V.T Y).
-template <class T>
-__global__ void __launch_bounds__(kExpandThreads) expand_kernel(const Panel<T> panel) {
-  __shared__ Square<T> y, t, top, product;
-  gpu::wait_for_previous_kernel();
-  const Leaf leaf(panel);
-  const Matrices<T> h = panel.h.from(leaf.matrix, leaf.first_row);
-  const Window<T> v{h, leaf.rows, leaf.reflectors};
-
-#pragma unroll
-  for (int i = 0; i < kSquare; i += kExpandThreads) {
-    const int major = (i + threadIdx.x) / kWidth, minor = lane_index();
-    y[minor][major] = panel.stack.from(leaf.matrix, leaf.index * kWidth)(minor, major);
-    t[major][minor] = panel.t.from(leaf.matrix, leaf.index * kWidth)(major, minor);
-    top[major][minor] = v.read_reflector(minor, major);
-  }
-  __syncthreads();
-  multiply_triangle(product, top, false, y);
-  __syncthreads();
-  Square<T>& weights = top;
-  multiply_triangle(weights, t, false, product);
-  __syncthreads();
-
-  for (int row = threadIdx.x; row < leaf.rows; row += kExpandThreads) {
-    T entries[kWidth];
-#pragma unroll
-    for (int k = 0; k < kWidth; ++k) entries[k] = v.read_reflector(row, k);
-#pragma unroll 2
-    for (int col = 0; col < panel.cols; col += 4) {
-      Quad<T> sum{};
-#pragma unroll
-      for (int k = 0; k < kWidth; ++k) sum.add_scaled(quad_at(weights[k][col]), -entries[k]);
-      if (row < kWidth) sum += quad_at(y[row][col]);
+  // The last rows of T are the quickest.
+  const int chunks = min(kChunks, packed.chunks - rank * kChunks);
+  for (int chunk = kWarps - 1 - warp; chunk < chunks; chunk += kWarps) {
+    pack_chunk(packed.data, rank * kChunks + chunk, [&](Patch<float>& patch, int row) {
 #pragma unroll
       for (int c = 0; c < 4; ++c) {
-        if (col + c < panel.cols) h(row, col + c) = sum[c];
+        float& entry = memory.v[patch_col() + c][chunk * kChunkRows + row];
+        patch[c] = patch_col() < steps ? quad_at(entry) : Quad<float>{};
       }
-    }
+    });
   }
 }
 
-template <class T>
-unsigned grid_for(const Panel<T>& panel) {
-  return panel.batch * (panel.leaf_rows != 0 ? leaf_count(panel.rows, panel.leaf_rows) : 1);
+// The bound on threads is that of a whole SM, and so sets the registers of each.
+template <class T, int kBands>
+__global__ void __launch_bounds__(32 * kWarps * resident_panels(kBands, sizeof(T)), 1)
+    panel_kernel(const Panel<T> panel) {
+  static_assert(sizeof(PanelMemory<T, kBands>) <= panel_shared_bytes(kBands, sizeof(T)));
+  extern __shared__ __align__(16) std::byte shared[];
+  auto* const memories = reinterpret_cast<PanelMemory<T, kBands>*>(shared);
+  const Leaf leaf(panel);
+  const int lane = lane_index(), warp = warp_index() % kWarps, first = 4 * warp_index();
+  const int index = first / kWidth, corner = index * kWidth;  // of this warp's panel
+  PanelMemory<T, kBands>& memory = memories[index];
+  const int rank = blockIdx.x % panel.ctas;
+  const int row = rank * kBands * kBandRows + 4 * lane;
+
+  // Absent reflectors contribute zeros.
+  quad_at(memory.gram[lane][4 * warp]) = {};
+  memory.mail[warp].init();
+  if (warp == 0) {
+    memory.taus[lane] = 0;
+    memory.barrier(lane).init(1);
+  }
+  share_barriers(panel.ctas);
+
+  WarpColumns<T, kBands> columns{memory, {memory.mail[warp], panel.ctas, rank}, first, row};
+  gpu::wait_for_previous_kernel();
+  Window<T>{panel.a.from(leaf.matrix, leaf.first_row), leaf.rows, panel.cols}.load(
+      columns.a, row, kBandRows, first);
+  const Quad<T> backs = columns.normalise();
+
+  // Past the last reflector there is nothing below the diagonal, and a step does nothing.
+  const int steps = round_up(leaf.reflectors, 4);
+#pragma unroll 1
+  for (int j = 0; j < min(first, steps); ++j)
+    columns.follow(memories[j / kWidth], j % kWidth, true);
+  if (first < steps) {
+#pragma unroll
+    for (int own = 0; own < 4; ++own) columns.lead(own);
+  }
+
+  columns.for_each([&](T& value, int band, int c, int r) {
+    if (band == 0 && (row + r <= first + c || first >= steps)) value *= backs[c];
+  });
+  Window<T>{panel.h.from(leaf.matrix, leaf.first_row), leaf.rows, panel.cols}.store(
+      columns.a, row, kBandRows, first);
+  if (panel.leaf_rows != 0 && row < kWidth) {
+    const Matrices<T> r_factor = panel.stack.from(leaf.matrix, leaf.index * kWidth);
+    columns.for_each([&](T& value, int band, int c, int r) {
+      if (band == 0) {
+        r_factor(row + r, first + c) = leaf.index == 0 || row + r <= first + c ? value : 0;
+      }
+    });
+  }
+  const bool needs_t = panel.t.data != nullptr;
+#pragma unroll 1
+  for (int j = 4 * warp + 4; needs_t && j < min(steps - corner, kWidth); ++j)
+    columns.follow(memory, j, false);
+  index == 0 ? ptx::meet_threads(1, 32 * kWarps) : ptx::meet_threads(2, 32 * kWarps);
+
+  const T tau = memory.taus[lane];
+  if (panel.leaf_rows == 0 && rank == 0 && warp == 0 && corner + lane < leaf.reflectors) {
+    panel.tau.from(leaf.matrix)(corner + lane) = tau;
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    if (panel.packed.data != nullptr) {
+      return pack_panel(panel.packed.from(leaf.matrix, index), memory, rank, steps - corner);
+    }
+  }
+  if (needs_t && rank == 0) {
+    store_triangle_rows(panel.t.from(leaf.matrix, leaf.index * kWidth + corner).data, 4 * warp,
+                        triangle_rows(4 * warp, memory.gram, tau));
+  }
+}
+
+template <class T, int kIndex = 0>
+void launch_with_bands(const Panel<T>& panel, int bands, void* stream) {
+  constexpr int kBands = kPanelBands[kIndex];
+  if constexpr (kBands < most_bands(sizeof(T))) {
+    if (bands > kBands) return launch_with_bands<T, kIndex + 1>(panel, bands, stream);
+  }
+  const unsigned panels = ceil_div(panel.cols, kWidth);
+  const std::size_t bytes =
+      std::max(panels * sizeof(PanelMemory<T, kBands>), panel.least_shared_bytes);
+  launch_clusters<panel_kernel<T, kBands>>(
+      {grid_for(panel), panels * 32 * kWarps, bytes, static_cast<unsigned>(panel.ctas)}, stream,
+      panel);
 }
 
 }  // namespace
@@ -220,18 +245,10 @@ unsigned grid_for(const Panel<T>& panel) {
 template <class T>
 void Kernels<T>::factor_panel(const Panel<T>& panel, void* stream) {
   const int rows = panel.leaf_rows != 0 ? panel.leaf_rows : panel.rows;
-  const unsigned warps = std::max(2, ceil_div(rows, panel_strips(sizeof(T)) * kStripRows));
-  gpu::launch<panel_kernel<T>>({grid_for(panel), 32 * warps}, stream, panel);
-}
-
-template <class T>
-void Kernels<T>::expand_leaves(const Panel<T>& panel, void* stream) {
-  gpu::launch<expand_kernel<T>>({grid_for(panel), kExpandThreads}, stream, panel);
+  launch_with_bands(panel, ceil_div(rows, panel.ctas * kBandRows), stream);
 }
 
 template void Kernels<float>::factor_panel(const Panel<float>&, void*);
 template void Kernels<double>::factor_panel(const Panel<double>&, void*);
-template void Kernels<float>::expand_leaves(const Panel<float>&, void*);
-template void Kernels<double>::expand_leaves(const Panel<double>&, void*);
 
 }  // namespace tilewright::householder

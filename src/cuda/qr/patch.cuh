@@ -84,18 +84,41 @@ struct Window {
     return row > col ? read(row, col) : T(row == col && row < rows && col < cols);
   }
 
-  /// Loads `patches[i][j]` from column `col + j`, at row `row + i * step`.
+  /// Loads `patches[i][j]` from column `col + j`, at row `row + i * step`. Those are multiples of
+  /// kCols and of 4, and may be negative.
   template <int kCount, int kCols>
   TW_DEVICE void load(Quad<T> (&patches)[kCount][kCols], int row, int step, int col) const {
     if (has_quads()) {
       visit(patches, row, step, col, [&](Quad<T>& quad, T* place, int rows_left) {
         quad = rows_left > 0 ? quad_at(*place) : Quad<T>{};
       });
+    } else if (kCols > 1 && has_runs<kCols>()) {
+      load_by_rows<kCols>(patches, row, step, col);
     } else {
-      visit(patches, row, step, col, [&](Quad<T>& quad, T* place, int rows_left) {
+      load_by_rows<1>(patches, row, step, col);
+    }
+  }
+
+  /// load, for any `row`, in runs of kRun elements of a row.
+  template <int kRun, int kCount, int kCols>
+  TW_DEVICE void load_by_rows(Quad<T> (&patches)[kCount][kCols], int row, int step, int col) const {
 #pragma unroll
-        for (int r = 0; r < 4; ++r) quad[r] = r < rows_left ? place[r * matrix.row_stride] : T{0};
-      });
+    for (int j = 0; j < kCols; j += kRun) {
+      const unsigned height = col + j >= 0 && col + j < cols ? rows : 0;
+      const T* place = &matrix(row, col + j);
+#pragma unroll
+      for (int i = 0; i < 4 * kCount; ++i) {
+        // Left to itself, the compiler would multiply for every address.
+        asm("" : "+l"(place));
+        __builtin_assume(__isGlobal(place));
+        Run<kRun> run{};
+        if (static_cast<unsigned>(row + i / 4 * step + i % 4) < height) {
+          run = *reinterpret_cast<const Run<kRun>*>(place);
+        }
+#pragma unroll
+        for (int k = 0; k < kRun; ++k) patches[i / 4][j + k][i % 4] = run.values[k];
+        place += (i % 4 < 3 ? 1 : step - 3) * matrix.row_stride;
+      }
     }
   }
 
@@ -117,6 +140,18 @@ struct Window {
   }
 
  private:
+  template <int kRun>
+  struct alignas(kRun * sizeof(T) < 16 ? kRun * sizeof(T) : 16) Run {
+    T values[kRun];
+  };
+
+  // Whether rows are made of whole, aligned runs.
+  template <int kRun>
+  TW_DEVICE bool has_runs() const {
+    const auto bits = reinterpret_cast<std::uintptr_t>(matrix.data) | matrix.row_stride * sizeof(T);
+    return matrix.col_stride == 1 && cols % kRun == 0 && bits % alignof(Run<kRun>) == 0;
+  }
+
   template <int kCount, int kCols, class Visitor>
   TW_DEVICE void visit(Quad<T> (&patches)[kCount][kCols], int row, int step, int col,
                        Visitor visitor) const {
@@ -125,7 +160,8 @@ struct Window {
     for (int i = 0; i < kCount; ++i, row += step, place += step * matrix.row_stride) {
 #pragma unroll
       for (int j = 0; j < kCols; ++j) {
-        visitor(patches[i][j], place + j * matrix.col_stride, col + j < cols ? rows - row : 0);
+        const bool starts_inside = row >= 0 && col + j >= 0 && col + j < cols;
+        visitor(patches[i][j], place + j * matrix.col_stride, starts_inside ? rows - row : 0);
       }
     }
   }

@@ -5,24 +5,40 @@
 
 namespace tilewright::householder {
 
-/// A power of two that lifts a column's largest entry as high as sums of squares allow. Scaling is
-/// exact and changes only R, so no norm overflows, and only what is negligible can underflow.
+/// The factor that takes `largest` to between 2^exponent and twice that, or as near as T allows.
 template <class T>
-struct ColumnScale {
+struct PowerOfTwo {
   T forward, back;
 
-  TW_DEVICE explicit ColumnScale(T largest) {
+  TW_DEVICE PowerOfTwo(T largest, int exponent) {
     if constexpr (sizeof(T) == 4) {
-      const int shift = min(40 + 127 - (__float_as_int(largest) >> 23), 126);
+      const int shift = min(exponent + 127 - (__float_as_int(largest) >> 23), 126);
       forward = __int_as_float((127 + shift) << 23);
       back = __int_as_float((127 - shift) << 23);
     } else {
-      const int shift = min(400 + 1023 - (__double2hiint(largest) >> 20), 1022);
+      const int shift = min(exponent + 1023 - (__double2hiint(largest) >> 20), 1022);
       forward = __hiloint2double((1023 + shift) << 20, 0);
       back = __hiloint2double((1023 - shift) << 20, 0);
     }
   }
 };
+
+/// Lifts a column's largest entry as high as sums of squares allow. Scaling is exact and changes
+/// only R, so no norm overflows, and only what is negligible can underflow.
+template <class T>
+struct ColumnScale : PowerOfTwo<T> {
+  TW_DEVICE explicit ColumnScale(T largest) : PowerOfTwo<T>(largest, sizeof(T) == 4 ? 40 : 400) {}
+};
+
+/// Where a patch at that row of a panel holds R, V has ones and zeros.
+template <class T>
+TW_DEVICE void keep_reflectors(Patch<T>& patch, int row, int reflectors) {
+#pragma unroll
+  for (int i = 0; i < 16; ++i) {
+    const int r = row + i % 4, c = patch_col() + i / 4;
+    if (r <= c) patch[i / 4][i % 4] = r == c && c < reflectors;
+  }
+}
 
 TW_DEVICE double estimate_rsqrt(double value) { return rsqrt(value); }
 TW_DEVICE double estimate_inverse(double value) { return 1 / value; }
@@ -63,20 +79,33 @@ struct Reflector {
   }
 };
 
-/// Writes a panel's T, as LAPACK's larft builds it. One warp calls it, with a tau in each lane and
-/// V.T V below the diagonal of `gram`.
+/// Four rows of a panel's T, with a column in each lane of the warp. It takes a tau in each lane,
+/// and V.T V below the diagonal of `gram`. The loop is short: here code costs more than arithmetic.
 template <class T>
-TW_DEVICE void write_triangle(T* out, Square<T>& gram, T tau) {
+TW_DEVICE Quad<T> triangle_rows(int first_row, Square<T>& gram, T tau) {
   const int lane = lane_index();
-  Quad<T> row[kWidth / 4];
+  Quad<T> rows;
 #pragma unroll
-  for (int j = 0; j < kWidth; ++j) {
-    T sum = 0;
+  for (int i = 0; i < 4; ++i) rows[i] = lane == first_row + i ? tau : 0;
+#pragma unroll 1
+  for (int first = first_row; first < kWidth; first += 4) {
+    const Quad<T> products = quad_at(gram[lane][first]);
 #pragma unroll
-    for (int k = 0; k < j; ++k) sum = fma(row[k / 4][k % 4], gram[j][k], sum);
-    row[j / 4][j % 4] = __shfl_sync(kAllLanes, tau, j) * (lane == j ? 1 : -sum);
-    if (j % 4 == 3) store_quad(out + lane * kWidth + j - 3, row[j / 4]);
+    for (int k = 0; k < 4; ++k) {
+      const T factor = lane > first + k ? -tau * products[k] : 0;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        rows[i] = fma(__shfl_sync(kAllLanes, rows[i], first + k), factor, rows[i]);
+      }
+    }
   }
+  return rows;
+}
+
+template <class T>
+TW_DEVICE void store_triangle_rows(T* square, int first_row, const Quad<T>& rows) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) square[(first_row + i) * kWidth + lane_index()] = rows[i];
 }
 
 }  // namespace tilewright::householder

@@ -72,24 +72,26 @@ __global__ void __launch_bounds__(kThreads) gram_kernel(const Triangles<T> probl
   for (int j = 0; j < 4; ++j) out[j] = static_cast<T>(totals[j].value());
 }
 
-// A warp turns a panel's V.T V into its T, in place.
+// A CTA turns a panel's V.T V into its T, in place.
 template <class T>
-__global__ void __launch_bounds__(32) triangle_kernel(const Triangles<T> problem) {
+__global__ void __launch_bounds__(kThreads) triangle_kernel(const Triangles<T> problem) {
   __shared__ Square<T> gram;
   gpu::wait_for_previous_kernel();
   const unsigned panels = ceil_div(problem.reflectors, kWidth);
   const int matrix = blockIdx.x / panels, corner = blockIdx.x % panels * kWidth;
   T* const square = problem.t.from(matrix, corner).data;
-  for (int i = lane_index(); i < Square<T>::kQuads; i += 32) gram.quad(i) = quad_at(square[4 * i]);
+  gram.quad(threadIdx.x) = quad_at(square[4 * threadIdx.x]);
   const T tau =
       Window<T>{problem.tau.from(matrix), problem.reflectors, 1}.read(corner + lane_index(), 0);
-  __syncwarp();
-  write_triangle(square, gram, tau);
+  __syncthreads();
+  const int first_row = 4 * warp_index();
+  store_triangle_rows(square, first_row, triangle_rows(first_row, gram, tau));
 }
 
 // A CTA to each row of a run's squares.
 template <class T>
-__global__ void __launch_bounds__(kThreads) sum_kernel(T* sums, const T* squares, int length) {
+__global__ void __launch_bounds__(kThreads)
+    sum_kernel(T* sums, int spacing, const T* squares, int length) {
   __shared__ double partials[kWarps][kWidth];
   gpu::wait_for_previous_kernel();
   const T* const first = squares + std::int64_t{blockIdx.x / kWidth} * length * kSquare +
@@ -102,7 +104,9 @@ __global__ void __launch_bounds__(kThreads) sum_kernel(T* sums, const T* squares
   __syncthreads();
   if (warp != 0) return;
   for (int i = 1; i < kWarps; ++i) sum += partials[i][lane_index()];
-  sums[std::int64_t{blockIdx.x} * kWidth + lane_index()] = static_cast<T>(sum.value());
+  const std::int64_t square = std::int64_t{blockIdx.x / kWidth} * spacing;
+  sums[square * kSquare + blockIdx.x % kWidth * kWidth + lane_index()] =
+      static_cast<T>(sum.value());
 }
 
 // A CTA to kExtractRows rows of a tile of columns. A warp takes four of the columns, a row in each
@@ -140,15 +144,15 @@ void Kernels<T>::build_triangles(const Triangles<T>& problem, void* stream) {
   const auto panels = static_cast<unsigned>(problem.batch * ceil_div(problem.reflectors, kWidth));
   const int parts = ceil_div(problem.rows, problem.gram_rows);
   gpu::launch<gram_kernel<T>>({panels * parts, kThreads}, stream, problem);
-  if (parts > 1) sum_squares(problem.t.data, problem.grams, panels, parts, stream);
-  gpu::launch<triangle_kernel<T>>({panels, 32}, stream, problem);
+  if (parts > 1) sum_squares(problem.t.data, 1, problem.grams, panels, parts, stream);
+  gpu::launch<triangle_kernel<T>>({panels, kThreads}, stream, problem);
 }
 
 template <class T>
-void Kernels<T>::sum_squares(T* sums, const T* squares, std::int64_t runs, int length,
+void Kernels<T>::sum_squares(T* sums, int spacing, const T* squares, std::int64_t runs, int length,
                              void* stream) {
   gpu::launch<sum_kernel<T>>({static_cast<unsigned>(runs * kWidth), kThreads}, stream, sums,
-                             squares, length);
+                             spacing, squares, length);
 }
 
 template <class T>

@@ -133,8 +133,8 @@ __global__ void __launch_bounds__(kMostUpdateWarps * 32, 1)
   auto* const strips = reinterpret_cast<Strip<T>*>(offered + (team.clustered() ? 2 : 0));
 
   // The last tiles of Q have the most panels, so they go first.
-  const unsigned tiles = ceil_div(update.cols, kWidth), tile = blockIdx.x / team.ctas;
-  const int rank = blockIdx.x % team.ctas, matrix = tile / tiles;
+  const unsigned tiles = ceil_div(update.cols, kWidth), tile = blockIdx.x / relay.ranks;
+  const int rank = relay.first_rank + blockIdx.x % relay.ranks, matrix = tile / tiles;
   const int first_col = (tiles - 1 - tile % tiles) * kWidth;
   const Reflectors<T> reflectors{{update.v.from(matrix), update.rows, update.reflectors},
                                  strips + warp * team.strips,
@@ -234,7 +234,7 @@ template <class T>
 void Kernels<T>::update(const Update<T>& update, const Team& team, Products products,
                         const Relay<T>& relay, void* stream) {
   const gpu::LaunchShape shape{
-      static_cast<unsigned>(update.batch * ceil_div(update.cols, kWidth) * team.ctas),
+      static_cast<unsigned>(update.batch * ceil_div(update.cols, kWidth) * relay.ranks),
       32U * team.warps, team.shared_bytes(sizeof(T)), team.clustered() ? team.ctas : 1U};
   if constexpr (std::is_same_v<T, float>) {
     if (products == Products::Split) {

@@ -62,16 +62,19 @@ TEST_P(QrPlanner, ScratchStaysUnderTheInputPlus64MiB) {
 
 TEST_P(QrPlanner, ScratchOfOneVeryLongMatrix) {
   const Target target = Target::of(DeviceCapabilities::for_sm(GetParam()));
-  constexpr int kLong = 100000001;
   for (const DType dtype : {DType::Float32, DType::Float64}) {
-    for (const int side : {1, 5, 33}) {
-      const auto beyond_input = [&](int rows, int cols) {
-        const QrShape shape{QrJob::Decompose, dtype, 1, rows, cols, side};
-        return plan_qr(shape, target).workspace.total() - std::int64_t{rows} * cols;
-      };
-      const std::int64_t spare = (64 << 20) / size_of(dtype);
-      EXPECT_LT(beyond_input(side, kLong), spare);
-      EXPECT_LT(beyond_input(kLong, side), spare + std::int64_t{8} * kLong);
+    for (const int side : {1, 5, 33, 200}) {
+      for (int length = 1 << 30; length > 100000; length = length / 3 * 2 + 1) {
+        const auto beyond_input = [&](QrJob job, int rows, int cols) {
+          const int reflectors = job == QrJob::Multiply ? side : cols;
+          const householder::Plan plan = plan_qr({job, dtype, 1, rows, reflectors, side}, target);
+          return (plan.workspace.total() - std::int64_t{rows} * cols) * size_of(dtype);
+        };
+        for (const QrJob job : {QrJob::Factor, QrJob::Decompose, QrJob::Multiply}) {
+          EXPECT_LT(beyond_input(job, side, length), 64 << 20) << side << "x" << length;
+          EXPECT_LT(beyond_input(job, length, side), 64 << 20) << length << "x" << side;
+        }
+      }
     }
   }
 }
@@ -84,12 +87,13 @@ TEST(QrPlannerOnHopper, OnlyOddMatricesOfManyPanelsAreFactoredInScratch) {
   EXPECT_EQ(pitch(129, 97), 132);
   EXPECT_EQ(pitch(129, 96), 0);
   EXPECT_EQ(pitch(132, 132), 0);
-  EXPECT_EQ(pitch(20000001, 129), 0);
+  EXPECT_EQ(pitch(129, 2000000), 0);
 }
 
 TEST(QrPlannerOnHopper, ClustersFitHoweverAContextsSmsAreSpread) {
   Target target = Target::of(DeviceCapabilities::for_sm(90));
-  for (const auto& [sm_count, cluster] : {std::pair{2, 1}, {8, 1}, {16, 2}, {40, 4}, {132, 8}}) {
+  for (const auto& [sm_count, cluster] :
+       {std::pair{2, 1}, {8, 1}, {16, 2}, {40, 4}, {114, 8}, {132, 16}}) {
     target.sm_count = sm_count;
     const householder::Plan plan = plan_qr({QrJob::Factor, DType::Float32, 1, 8192, 64}, target);
     EXPECT_EQ(plan.cluster, cluster);
@@ -102,7 +106,7 @@ TEST(QrPlannerOnHopper, ClustersFitHoweverAContextsSmsAreSpread) {
 
 TEST_P(QrPlanner, UpdatesCoverTheirRowsWithinTheDevicesLimits) {
   for_each_plan([](const QrShape& shape, const Target& target, const householder::Plan& plan) {
-    if (plan.small_size != 0) return;
+    if (plan.frame) return;
     for (const std::int64_t tiles : {1, 100, 100000}) {
       const householder::Team team = plan.team(shape.rows, tiles);
       EXPECT_GE(std::int64_t{team.ctas} * team.warps * team.strips * householder::kStripRows,
@@ -115,6 +119,42 @@ TEST_P(QrPlanner, UpdatesCoverTheirRowsWithinTheDevicesLimits) {
   });
 }
 
+TEST_P(QrPlanner, PanelsFitTheirCtas) {
+  for_each_plan([](const QrShape& shape, const Target& target, const householder::Plan& plan) {
+    if (plan.frame) return;
+    for (const int panels : {1, 2}) {
+      const int ctas = plan.panel_ctas(shape.rows, panels, shape.batch);
+      EXPECT_LE(ctas, plan.cluster);
+      EXPECT_TRUE(ctas != 0 || !plan.packs);
+      if (ctas == 0) continue;
+      const int bands = ceil_div(shape.rows, ctas * householder::kBandRows);
+      ASSERT_LE(bands, householder::most_bands(plan.element_bytes));
+      EXPECT_LE(panels, householder::resident_panels(bands, plan.element_bytes));
+      EXPECT_LE(panels * householder::panel_shared_bytes(bands, plan.element_bytes),
+                target.shared_mem_per_block);
+    }
+  });
+}
+
+TEST(QrPlannerOnHopper, CrewsCoverTheirRowsWithinACluster) {
+  Target target = Target::of(DeviceCapabilities::for_sm(90));
+  for (const int sm_count : {8, 16, 40, 114, 132}) {
+    target.sm_count = sm_count;
+    for (int rows = 33; rows < 9000; rows += 32) {
+      const auto plan = plan_qr({QrJob::Factor, DType::Float32, 1, rows, 200}, target);
+      EXPECT_EQ(plan.packs, sm_count > 8 && rows <= 512 * plan.cluster);
+      if (!plan.packs) continue;
+      for (const std::int64_t tiles : {1, 20, 1000}) {
+        const householder::Crew crew = plan.crew(rows, tiles);
+        EXPECT_LE(crew.ctas, plan.cluster);
+        EXPECT_GE(crew.members() * householder::kMemberChunks * householder::kChunkRows, rows);
+        // Warpgroups can only send to each other in a cluster.
+        EXPECT_TRUE(crew.members() == 1 || crew.ctas > 1);
+      }
+    }
+  }
+}
+
 TEST_P(QrPlanner, KernelsSuitTheTierAndThePrecision) {
   for_each_plan([](const QrShape& shape, const Target& target, const householder::Plan& plan) {
     const KernelInfo kernel = describe(plan, shape);
@@ -122,7 +162,8 @@ TEST_P(QrPlanner, KernelsSuitTheTierAndThePrecision) {
     EXPECT_NE(kernel.type, KernelType::TF32_MMA);
     EXPECT_EQ(kernel.type == KernelType::FP64_FMA, shape.dtype == DType::Float64);
     if (shape.dtype == DType::Float32 && std::min(shape.rows, shape.cols) >= 300) {
-      EXPECT_EQ(kernel.type == KernelType::TF32X3_MMA, target.tier != Tier::Simt);
+      EXPECT_EQ(kernel.type == (plan.packs ? KernelType::FP16_MMA : KernelType::TF32X3_MMA),
+                target.tier != Tier::Simt);
     }
   });
 }
