@@ -39,7 +39,7 @@ struct MatmulPlan {
   int tile_m = 0;
   int tile_n = 0;
   int stages = 0;
-  int split_k = 1;
+  int split_k = 1;  ///< the parts of K; those that one cluster adds up take no scratch
   bool swapped = false;
   std::size_t shared_bytes = 0;
   std::size_t scratch_bytes = 0;

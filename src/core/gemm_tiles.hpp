@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "core/portable.hpp"
+#include "core/target.hpp"
 
 namespace tilewright {
 
@@ -21,8 +22,6 @@ inline constexpr int kRowsPerLine = 64;
 /// A warp's results leave through a box of 16 lines.
 inline constexpr int kBoxRows = 16;
 inline constexpr int kBoxBytes = kBoxRows * kLineBytes;
-
-inline constexpr int kLargestCluster = 8;
 
 /// CTAs that share a tile's K exchange its sums in pieces of 16 rows by 8 columns.
 inline constexpr int kPieceBytes = kBoxRows * 8 * 4;
@@ -82,6 +81,7 @@ struct LightTile {
   int resident;  ///< CTAs that an SM has registers for
 
   static constexpr int kThreads = 256;
+  static constexpr int kBlockK = kLineBytes / 2;
 
   constexpr int group_cols() const { return m == 64 ? n / 2 : n; }
 };

@@ -116,6 +116,12 @@ def test_hopper_gives_small_products_to_its_light_kernel():
     assert "light" not in plan(90, BF16, (4095, 4097, 4093)).kernel.name
 
 
+@pytest.mark.parametrize("k", [2**31 - 4352, 2**31 - 20_000, 2**31, 2**33])
+def test_no_part_of_a_long_dot_product_nears_32_bits(k):
+    chosen = plan(90, BF16, (1, 50_000, k))
+    assert k / chosen.split_k + 32_768 < 2**31
+
+
 def test_tf32_is_refused_for_other_dtypes():
     with pytest.raises(RuntimeError, match="float16"):
         tw.DeviceCapabilities.for_sm(90).best_matmul_kernel("float16", use_tf32=True)

@@ -9,8 +9,9 @@
 
 namespace tilewright::ops {
 
-/// Kernels count tiles and k in 32 bits, and the tensor-core ones rows too, a tile past the edge.
-inline constexpr std::int64_t kMostIn32Bits = std::numeric_limits<std::int32_t>::max() - 4096;
+/// Kernels count tiles and k in 32 bits, and the tensor-core ones rows too. They step past the end
+/// by a tile, or in the vector kernels by all of a CTA's loads in flight.
+inline constexpr std::int64_t kMostIn32Bits = std::numeric_limits<std::int32_t>::max() - 32768;
 
 /// Collects the plans of one family for one orientation of the problem.
 class Candidates {

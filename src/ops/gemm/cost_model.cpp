@@ -194,7 +194,7 @@ double light_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& 
   const auto fitting = target.shared_mem_per_block / static_cast<std::int64_t>(plan.shared_bytes);
   const double rounds = std::ceil(per_sm / static_cast<double>(std::min<std::int64_t>(
                                                fitting, kLightTiles[plan.tile].resident)));
-  const double own_time = static_cast<double>(ceil_div(k, kRowsPerLine)) * block + store;
+  const double own_time = static_cast<double>(ceil_div(k, LightTile::kBlockK)) * block + store;
   const double on_sm =
       rounds * (kLightWait + own_time) + (per_sm - rounds) * kLightCrowding * own_time;
 

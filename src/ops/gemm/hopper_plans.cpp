@@ -72,14 +72,14 @@ std::optional<OperandPlan> plan_in_place(const MatrixForm& form) {
 
 // Every part of K must have a block.
 void add_light(const Candidates& candidates, GemmPlan plan, int cluster, std::int64_t splits) {
-  const std::int64_t blocks = ceil_div(candidates.shape.k, kRowsPerLine);
+  const std::int64_t blocks = ceil_div(candidates.shape.k, LightTile::kBlockK);
   if (cluster * splits > blocks || cluster > candidates.target.largest_cluster()) return;
   plan.cluster_k = cluster;
   const std::int64_t longest = ceil_div(blocks, cluster * splits);
   plan.stages =
       static_cast<int>(std::clamp<std::int64_t>(longest, 2, kLightTiles[plan.tile].stages));
   plan.shared_bytes = LightLayout(plan).shared_bytes;
-  candidates.add_split(plan, splits, kRowsPerLine);
+  candidates.add_split(plan, splits, LightTile::kBlockK);
 }
 
 void list_light(const Candidates& candidates) {
@@ -107,7 +107,7 @@ void list_light(const Candidates& candidates) {
     }
     // A very long K takes more CTAs than a cluster has.
     for (const int cluster : {1, kLargestCluster}) {
-      const std::int64_t splits = std::min(shape.k / (3 * kRowsPerLine * cluster),
+      const std::int64_t splits = std::min(shape.k / (3 * LightTile::kBlockK * cluster),
                                            candidates.target.clusters_at_once(cluster) / tiles);
       if (splits * cluster > kLargestCluster) add_light(candidates, plan, cluster, splits);
     }

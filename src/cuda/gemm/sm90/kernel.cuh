@@ -145,7 +145,11 @@ class Cta {
 
   // Waits until the barriers and the operands are ready. Threads that have left do not count.
   TW_DEVICE void start() const {
-    params_.sharers* params_.cluster_k > 1 ? ptx::meet_cluster() : ptx::meet_cta();
+    if (params_.sharers > 1 || params_.cluster_k > 1) {
+      ptx::meet_cluster();
+    } else {
+      ptx::meet_cta();
+    }
     wait_for_previous_kernel();
   }
 

@@ -7,7 +7,7 @@
 
 namespace tilewright::gpu::sm90::light {
 
-inline constexpr int kBlockK = kLineBytes / 2;
+inline constexpr int kBlockK = LightTile::kBlockK;
 
 /// An operand [rows, k]. Steps and places are in bytes.
 struct Operand {
