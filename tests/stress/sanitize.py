@@ -135,7 +135,7 @@ def grouped(tier):
     # Its ring of stages wraps around. A stage is handed back by __syncwarp() and one lane's arrival
     # at an mbarrier, and racecheck orders the next cp.async only after that lane's reads.
     if UNDER_TOOL != "racecheck":
-        run("nvfp4_linear", "bfloat16", (3, 40, 3500))
+        run("nvfp4_linear", "bfloat16", (3, 40, 4600), ranks=range(9))
     if tier == "simt":
         run("moe", "float64", (21, 35, 43))
         run("rounded_moe", "bfloat16", (21, 48, 80))

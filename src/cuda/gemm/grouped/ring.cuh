@@ -17,7 +17,7 @@ class Ring {
   TW_DEVICE void init() const {
 #pragma unroll
     for (int stage = 0; stage < GroupedGeometry::kMostStages; ++stage) {
-      full(stage).init(GroupedGeometry::kWarpgroups * (32 + 1));  // see end_copies and publish
+      full(stage).init(GroupedGeometry::kWarpgroups * 32 * 2);  // see end_copies and publish
       empty(stage).init(GroupedGeometry::kWarps);
     }
   }
@@ -42,12 +42,13 @@ class Ring {
     advance();
   }
 
-  /// Producer: nor is a stage full before this warp says that its own stores are done.
-  TW_DEVICE void publish(int stage) const { arrive(full(stage)); }
+  /// Producer: nor is a stage full before each lane says that its own stores are done.
+  TW_DEVICE void publish(int stage) const { full(stage).arrive(); }
 
   /// Consumer: this warp has finished with the stage. Moves on.
   TW_DEVICE void release() {
-    arrive(empty(stage_));
+    __syncwarp();
+    if (ptx::elect_one()) empty(stage_).arrive();
     advance();
   }
 
@@ -57,11 +58,6 @@ class Ring {
   }
   TW_DEVICE ptx::Barrier empty(int stage) const {
     return full(GroupedGeometry::kMostStages + stage);
-  }
-
-  static TW_DEVICE void arrive(ptx::Barrier barrier) {
-    __syncwarp();
-    if (ptx::elect_one()) barrier.arrive();
   }
 
   TW_DEVICE void advance() {
