@@ -89,7 +89,7 @@ struct SmallMatrix {
   }
 
   TW_DEVICE T dot(Column& left, Column& right, int first) const {
-    constexpr int kChains = kSlots > 2 ? 1 : 2;
+    constexpr int kChains = kSlots * kRows > 32 ? 1 : 2;  // many columns hide the latency
     T sums[2] = {};
     for_rows(first,
              [&](int i) { sums[i % kChains] = fma(at(left, i), at(right, i), sums[i % kChains]); });
