@@ -25,7 +25,7 @@ inline constexpr int kBoxBytes = kBoxRows * kLineBytes;
 
 /// CTAs that share a tile's K exchange its sums in pieces of 16 rows by 8 columns.
 inline constexpr int kPieceBytes = kBoxRows * 8 * 4;
-constexpr int inbox_bytes(int m, int n) { return 4 * m * n + kLargestCluster * kPieceBytes; }
+constexpr int inbox_bytes(int m, int n) { return 4 * m * n + kPortableCluster * kPieceBytes; }
 
 struct WgmmaTile {
   int m;

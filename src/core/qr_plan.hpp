@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/portable.hpp"
+#include "core/target.hpp"
 
 namespace tilewright::householder {
 
@@ -22,7 +23,6 @@ inline constexpr int kStripRows = 16;
 inline constexpr int kMostUpdateWarps = 8;
 inline constexpr int kMostRelayedTerms = 8;
 inline constexpr int kMostRelayedCtas = 2048;
-inline constexpr int kPortableCluster = 8;
 inline constexpr int kLargestCluster = 16;
 
 /// The strips that fit a warp's registers.

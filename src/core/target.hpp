@@ -10,7 +10,7 @@
 namespace tilewright {
 
 /// The most CTAs in a cluster that every GPU with clusters allows.
-inline constexpr int kLargestCluster = 8;
+inline constexpr int kPortableCluster = 8;
 
 struct Target {
   int sm_version = 0;
@@ -30,12 +30,12 @@ struct Target {
            (candidate != Tier::Cpu && candidate < tier && candidate <= Tier::Sm80);
   }
 
-  /// SMs come in pairs. A larger cluster must fit in one of up to eight GPCs, and nothing here says
-  /// from which of them a share of the device has its SMs.
-  int largest_cluster() const {
-    if (!allows(Tier::Sm90) || sm_count < 2) return 1;
+  /// A cluster must fit in one of up to eight GPCs, and nothing here says from which of them a
+  /// share of the device has its SMs.
+  int largest_cluster(int most = kPortableCluster) const {
+    if (!allows(Tier::Sm90)) return 1;
     const auto together = static_cast<unsigned>(sm_count + 7) / 8;
-    return std::clamp(static_cast<int>(std::bit_floor(together)), 2, kLargestCluster);
+    return std::clamp(static_cast<int>(std::bit_floor(together)), 1, most);
   }
 
   /// How many clusters run at once, with a CTA to an SM. Most GPCs have 16 SMs or a few more, some

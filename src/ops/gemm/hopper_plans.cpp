@@ -32,7 +32,9 @@ void add_sharing_k(const Candidates& candidates, GemmPlan plan, int block_k) {
 void add_sharing_operands(const Candidates& candidates, GemmPlan plan, int block_k) {
   const std::int64_t down = ceil_div(candidates.shape.m, plan.tile_m);
   const std::int64_t across = ceil_div(candidates.shape.product_cols(), plan.tile_n);
-  const int largest = plan.tile_n < kRowsPerLine ? 1 : candidates.target.largest_cluster();
+  const int pair = std::min(candidates.target.sm_count, 2);  // SMs always come in those
+  const int largest =
+      plan.tile_n < kRowsPerLine ? 1 : std::max(pair, candidates.target.largest_cluster());
   for (const int cluster_n : {1, 2, 4}) {
     for (const int cluster_m : {1, 2, 4}) {
       const std::int64_t padded = round_up(down, cluster_m) * round_up(across, cluster_n);
@@ -106,10 +108,10 @@ void list_light(const Candidates& candidates) {
       if (cluster == 1 || tiles * cluster <= 4 * sms) add_light(candidates, plan, cluster, 1);
     }
     // A very long K takes more CTAs than a cluster has.
-    for (const int cluster : {1, kLargestCluster}) {
+    for (const int cluster : {1, kPortableCluster}) {
       const std::int64_t splits = std::min(shape.k / (3 * LightTile::kBlockK * cluster),
                                            candidates.target.clusters_at_once(cluster) / tiles);
-      if (splits * cluster > kLargestCluster) add_light(candidates, plan, cluster, splits);
+      if (splits * cluster > kPortableCluster) add_light(candidates, plan, cluster, splits);
     }
     plan.by_pieces = true;
     if (shape.is_plain()) add_light(candidates, plan, 1, 1);

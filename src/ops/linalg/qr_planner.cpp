@@ -1,7 +1,6 @@
 #include "ops/linalg/qr_planner.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "core/text.hpp"
 
@@ -15,17 +14,9 @@ constexpr std::int64_t kSpareBytes = std::int64_t{60} << 20;
 // Trees and relays keep within this much where they can.
 constexpr std::int64_t kWorkingBytes = std::int64_t{32} << 20;
 constexpr std::int64_t kMostPaddingBytes = std::int64_t{16} << 20;
-constexpr int kMostGpcs = 8;
 constexpr std::int64_t kMostCtas = std::int64_t{1} << 30;
 
 int panels_of(const QrShape& shape) { return ceil_div(std::min(shape.rows, shape.cols), kWidth); }
-
-// A cluster must fit in one GPC, and a context may have its SMs from all of them.
-int cluster_for(const Target& target) {
-  if (!target.allows(Tier::Sm90)) return 1;
-  const auto together = static_cast<unsigned>(ceil_div(target.sm_count, kMostGpcs));
-  return std::clamp(static_cast<int>(std::bit_floor(together)), 1, kLargestCluster);
-}
 
 // Of that many panels in one CTA.
 int panel_rows_for(int panels, const Plan& plan, const Target& target) {
@@ -168,7 +159,7 @@ householder::Plan plan_qr(const QrShape& shape, const Target& target) {
     plan.products = shape.rough ? Products::Rough : Products::Split;
   }
   plan.shared_bytes = static_cast<int>(target.shared_mem_per_block);
-  plan.cluster = cluster_for(target);
+  plan.cluster = target.largest_cluster(kLargestCluster);
   plan.panel_rows = panel_rows_for(1, plan, target);
   plan.pair_rows = panel_rows_for(2, plan, target);
   plan.leaf_rows = leaf_rows_for(shape, plan);

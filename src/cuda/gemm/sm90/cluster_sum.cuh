@@ -42,9 +42,9 @@ class ClusterSum {
     arrived_.wait(0);
 #pragma unroll 1
     for (unsigned piece = warp_ * size_ + rank_; piece < kPieces; piece += kWarps * size_) {
-      uint4 parts[kLargestCluster] = {};
+      uint4 parts[kPortableCluster] = {};
 #pragma unroll
-      for (int rank = 0; rank < kLargestCluster; ++rank) {
+      for (int rank = 0; rank < kPortableCluster; ++rank) {
         if (rank < size_)
           parts[rank] = ptx::load_shared(inbox_ + (piece - rank_ + rank) * kPieceBytes);
       }
