@@ -82,12 +82,9 @@ struct WarpColumns {
     Quad<T> along_v;
 #pragma unroll
     for (int c = 0; c < 4; ++c) along_v[c] = fma(reflector.scale, dots[c], heads[c]);
-    __syncwarp();
-    if (lane_index() == 0) {
-      memory.taus[place] = reflector.tau;
-      memory.barrier(place).arrive();
-      quad_at(memory.gram[place][first % kWidth]) = along_v;
-    }
+    if (lane_index() == 0) memory.taus[place] = reflector.tau;
+    memory.barrier(place).arrive();  // each lane for its own stores
+    if (lane_index() == 0) quad_at(memory.gram[place][first % kWidth]) = along_v;
 
     reflect(v, along_v, reflector.tau, own + 1);
     for_each([&](T& value, int band, int c, int r) {
@@ -172,7 +169,7 @@ __global__ void __launch_bounds__(32 * kWarps * resident_panels(kBands, sizeof(T
   memory.mail[warp].init();
   if (warp == 0) {
     memory.taus[lane] = 0;
-    memory.barrier(lane).init(1);
+    memory.barrier(lane).init(32);
   }
   share_barriers(panel.ctas);
 

@@ -148,7 +148,13 @@ __global__ void __launch_bounds__(kMostUpdateWarps * 32, 1)
   const bool from_identity = update.source.data == nullptr;
   const int start =
       from_identity ? max(panels - 1 - (update.identity_col + first_col) / kWidth, 0) : 0;
-  if (team.relayed && relay.step < start) return gpu::wait_for_previous_kernel();
+  if (team.relayed && relay.step < start) {  // its term is still added up, though never used
+    gpu::wait_for_previous_kernel();
+    for (int index = threadIdx.x; index < Square<T>::kQuads; index += blockDim.x) {
+      quad_at(relay.sent[std::int64_t{blockIdx.x} * kSquare + 4 * index]) = {};
+    }
+    return;
+  }
   const int begin = team.relayed ? max(relay.step - 1, start) : start;
   const int end = team.relayed ? min(relay.step + 1, panels) : panels;
   const int strip_count = reflectors.strips_above(update.rows);
