@@ -111,8 +111,8 @@ class TestBudget:
             destroy_context(context)
 
     def test_scratch_counts(self, device):
-        shape = (301, 301)  # widened on the CPU, and staged on a GPU
-        a, out = tw.ones(shape, "float16", device), tw.empty(shape, "float16", device)
+        a = tw.ones((301, 602), "float16", device)[:, ::2]  # widened on the CPU, staged on a GPU
+        out = tw.empty(a.shape, "float16", device)
         roomy, tight = (create_context(str(size), size, device=device) for size in (0, 8))
         with roomy:
             tw.matmul(a, a, out=out)
@@ -320,7 +320,7 @@ class TestOnTheGpu:
 
     @pytest.mark.parametrize("sm_share", [None, 0.25])
     def test_a_graph_belongs_to_the_context_of_its_capture(self, rng, sm_share):
-        x = tw.from_numpy(randn(rng, (301, 301), "float16"))  # staged, so it needs scratch
+        x = tw.from_numpy(randn(rng, (301, 602), "float16"))[:, ::2]  # staged, so it needs scratch
         graph = tw.Graph()
         with create_context("graphs", sm_share=sm_share) as context:
             with graph:

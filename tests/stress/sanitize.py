@@ -36,12 +36,13 @@ ALIGNED, ODD = (136, 136, 200), (67, 43, 107)
 FAMILIES = {
     "simt": """direct_ dot_ axpy_ fma_fp32_ fma_fp64_ fma_bf16_ fma_.*_split fma_.*_gated
         fma_.*_grouped_nvfp4 fma_fp32_grouped quantize_nvfp4 dequantize_nvfp4 swizzle_scales
-        qr_small qr_blocked qr_tree triangular_warp triangular_blocked embed prompt step sample""",
+        qr_small qr_blocked qr_tree triangular_warp triangular_blocked triangular_sweep
+        embed prompt step sample""",
     "sm80": """mma_bf16_ mma_fp16_ mma_tf32_ mma_tf32x3_ mma_.*_split mma_.*_staged mma_.*_gated
         mma_.*_grouped_nvfp4 mma_.*_paired qr_ prompt_mma few_rows""",
     "sm90": """wgmma_bf16_ wgmma_fp16_ wgmma_tf32_ wgmma_tf32x3_ wgmma_.*_split wgmma_.*_staged
         wgmma_.*_gated wgmma_.*_c2x2 wgmma_.*_s\\d+_k\\d wgmma_.*_light_pieces wgmma_.*_light_k\\d
-        wgmma_.*_grouped_nvfp4 wgmma_.*_paired qr_""",
+        wgmma_.*_grouped_nvfp4 wgmma_.*_paired qr_packed""",
     "sm100": "tcgen05_bf16_ tcgen05_fp16_ tcgen05_tf32_ .*fp4",
     "sm120": ".*fp4",
 }
@@ -151,9 +152,10 @@ def linalg(tier):
     if tier != "sm80":
         run("qr", "float64", (1, 301, 35))
     if tier == "simt":
-        for sizes in [(5, 7, 6), (3, 13, 16), (3, 31, 27)]:
+        for sizes in [(5, 7, 6), (3, 13, 16), (3, 31, 27), (3, 61, 50), (3, 101, 30)]:
             run("qr", "float32", sizes)
         run("solve_triangular", "float32", (2, 150, 21), offset=1)
+        run("solve_triangular", "float32", (2, 150, 1))
         run("lstsq", "float32", (2, 9, 21))
     else:
         run("rough_qr", "float32", (1, 35, 70))
