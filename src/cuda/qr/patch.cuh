@@ -8,7 +8,6 @@ namespace tilewright::householder {
 inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
 
 TW_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % 32); }
-TW_DEVICE int warp_count() { return static_cast<int>(blockDim.x / 32); }
 
 /// The shuffle tells the compiler that the whole warp agrees.
 TW_DEVICE int warp_index() { return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / 32), 0); }
