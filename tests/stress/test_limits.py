@@ -77,6 +77,13 @@ def test_a_broadcast_array_may_have_more_bytes_than_64_bits_count(ones):
         tw.max(ones(2**32, 2**31))
 
 
+@pytest.mark.parametrize(("rows", "size"), [(1, 2**62), (0, 2**62), (2**31, 2**31)])
+def test_packed_bytes_count_as_two_elements(ones, rows, size):
+    packed, scales = (ones(rows, width, dtype="uint8") for width in (size, size // 8))
+    with pytest.raises(ValueError, match=r"packed has shape .* fewer than 2\^63 elements"):
+        tw.QuantizedTensor(packed, scales, 1.0)
+
+
 def nvfp4(ones, *shape):
     *rows, k = shape
     return tw.QuantizedTensor(*(ones(*rows, k // size, dtype="uint8") for size in (2, 16)), 1.0)

@@ -1,5 +1,6 @@
 #include "ops/grouped/operands.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/kernel_log.hpp"
@@ -48,9 +49,14 @@ Input::Input(std::string_view op, std::string_view name, const QuantizedView& qu
   const TensorView& packed = quantized.packed;
   check_part(name, "packed", [&](std::string_view part) {
     check_dtype(op, {part, packed}, DType::UInt8);
-    if (packed.rank() > 0 && packed.shape[-1] % (kScaleBlock / 2) == 0) return;
-    throw ValueError(concat(op, ": ", part, " has shape ", packed.shape,
-                            "; expected [..., N, K / 2], where K is a multiple of 16"));
+    if (packed.rank() == 0 || packed.shape[-1] % (kScaleBlock / 2) != 0) {
+      throw ValueError(concat(op, ": ", part, " has shape ", packed.shape,
+                              "; expected [..., N, K / 2], where K is a multiple of 16"));
+    }
+    if (std::max(packed.numel(), packed.shape[-1]) >= std::int64_t{1} << 62) {
+      throw ValueError(concat(op, ": ", part, " has shape ", packed.shape,
+                              "; expected fewer than 2^63 elements, at two to a byte"));
+    }
   });
   shape_[-1] *= 2;
   check_part(name, "scales", [&](std::string_view part) {
