@@ -101,6 +101,11 @@ def test_leaves_that_are_trees_and_relays_in_waves(tier, mode):
 
 
 @engines(("sm90",), tf32=False)
+def test_a_later_panel_whose_tree_takes_more_scratch(tier, mode):
+    check_families(tier, mode, 2**20 + 1 if mode == FP64 else 2**22 + 1, 33, ["dense"])
+
+
+@engines(("sm90",), tf32=False)
 def test_factors_too_wide_to_pad(tier, mode, rng):
     values = randn(rng, (1, 1400001), mode.dtype)
     q, r = read(*tw.linalg.qr(place(values, "cuda")))

@@ -51,12 +51,16 @@ int group_for(const QrShape& shape, const Plan& plan, const Target& target) {
   return strips >= 64 * target.sm_count ? 16 : 4;
 }
 
-// Each level has a T for every leaf, and the stack of their R factors.
+// For a panel of up to `rows` rows. Each level has a T for every leaf, and the stack of their Rs.
 std::int64_t tree_elements(int rows, const Plan& plan) {
   if (plan.panel_ctas(rows, 1, 1) != 0) return 0;
   const int leaf_rows = plan.rows_of_leaves(rows), leaves = leaf_count(rows, leaf_rows);
-  return std::int64_t{2} * leaves * kSquare +
-         std::max(tree_elements(leaves * kWidth, plan), tree_elements(leaf_rows, plan));
+  const std::int64_t elements =
+      std::int64_t{2} * leaves * kSquare +
+      std::max(tree_elements(leaves * kWidth, plan), tree_elements(leaf_rows, plan));
+  if (rows <= plan.tree_rows) return elements;
+  // A later panel, or the last leaf, may be just short enough for a plain tree, which takes more.
+  return std::max(elements, tree_elements(plan.tree_rows, plan));
 }
 
 // Short leaves are quickest, as long as each has an SM and one root can take them all. The tallest

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "core/text.hpp"
@@ -73,6 +74,36 @@ TEST_P(QrPlanner, ScratchOfOneVeryLongMatrix) {
         for (const QrJob job : {QrJob::Factor, QrJob::Decompose, QrJob::Multiply}) {
           EXPECT_LT(beyond_input(job, side, length), 64 << 20) << side << "x" << length;
           EXPECT_LT(beyond_input(job, length, side), 64 << 20) << length << "x" << side;
+        }
+      }
+    }
+  }
+}
+
+// Walks one panel's tree, as the launches do.
+std::int64_t squares_used_by_tree(int rows, const householder::Plan& plan) {
+  using householder::kWidth;
+  if (plan.panel_ctas(rows, 1, 1) != 0) return 0;
+  const int leaf_rows = plan.rows_of_leaves(rows);
+  const int leaves = householder::leaf_count(rows, leaf_rows);
+  const int last_rows = rows - kWidth - (leaves - 2) * leaf_rows;
+  return std::int64_t{2} * leaves +
+         std::max({squares_used_by_tree(leaf_rows, plan), squares_used_by_tree(last_rows, plan),
+                   squares_used_by_tree(leaves * kWidth, plan)});
+}
+
+TEST_P(QrPlanner, ScratchHoldsTheTreeOfEveryPanel) {
+  constexpr int kCols = 200;
+  const Target target = Target::of(DeviceCapabilities::for_sm(GetParam()));
+  for (const DType dtype : {DType::Float32, DType::Float64}) {
+    // Trees change their form at powers of two.
+    for (int edge = 1 << 10; edge < 1 << 30; edge *= 2) {
+      for (int rows = edge - 1; rows < edge + 2 * kCols; rows += 17) {
+        const householder::Plan plan = plan_qr({QrJob::Factor, dtype, 1, rows, kCols}, target);
+        for (int col = 0; col < kCols; col += householder::kWidth) {
+          ASSERT_LE(squares_used_by_tree(rows - col, plan) * householder::kSquare,
+                    plan.workspace.shared)
+              << rows << " rows of " << name_of(dtype) << ", at column " << col;
         }
       }
     }
