@@ -77,7 +77,7 @@ struct Barrier {
   }
 };
 
-/// Waits for `threads` threads, in whole warps, at barrier `name`: 1 to 15.
+/// Waits for `threads` threads, in whole warps, at barrier `name`: up to 15; 0 is meet_cta's.
 TW_DEVICE void meet_threads(int name, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
@@ -118,18 +118,6 @@ TW_DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "me
 TW_DEVICE void meet_cluster() {
   arrive_in_cluster();
   wait_for_cluster();
-}
-
-/// Writes to `address` in CTA `rank` of the cluster, and counts the bytes at its `barrier`.
-TW_DEVICE void send(int rank, std::uint32_t address, float4 values, Barrier barrier) {
-  asm volatile(
-      "{ .reg .b32 to, barrier;\n"
-      "mapa.shared::cluster.u32 to, %1, %0;\n"
-      "mapa.shared::cluster.u32 barrier, %2, %0;\n"
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, "
-      "[barrier]; }" ::"r"(rank),
-      "r"(address), "r"(barrier.address), "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w)
-      : "memory");
 }
 
 /// True in one lane of a converged warp. The compiler then keeps TMA's operands in uniform

@@ -5,6 +5,7 @@
 #include "cuda/gemm/sm90/pieces.cuh"
 #include "cuda/ptx/barrier.cuh"
 #include "cuda/ptx/shared.cuh"
+#include "cuda/ptx/transfer.cuh"
 
 namespace tilewright::gpu::sm90 {
 
