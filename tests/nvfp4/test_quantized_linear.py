@@ -118,7 +118,9 @@ def test_a_nan_or_negative_scale_reaches_its_own_column_only(tier, formats, scal
 
 
 @in_formats(*QUANTIZED)
-@pytest.mark.parametrize("shape", [(1, 1, 16), (1, 300, 512), (37, 1, 80), (2, 3, 19, 70, 192)])
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 16), (1, 300, 512), (37, 1, 80), (2, 3, 19, 70, 192), (3, 21, 136, 256)]
+)
 def test_random_operands(tier, formats, shape):
     check_linear(tier, formats, shape)
     check_gated(tier, formats, shape)

@@ -16,7 +16,8 @@ class ValueBoxes {
       : source_(source),
         inside_(source.role.first_col(source.tile, source.gemm().gated) < source.gemm().n),
         first_row_(source.role.first_col(source.tile, source.gemm().gated) >>
-                   int{!source.gemm().gated}) {}
+                   int{!source.gemm().gated}),
+        matrix_(source.gemm().b.outer_stride == 0 ? 0 : source.tile.matrix) {}
 
   /// Starts on a tile's first block, while the other loaders work out their addresses.
   TW_DEVICE void prefetch() const {
@@ -38,13 +39,14 @@ class ValueBoxes {
 
  private:
   TW_DEVICE ptx::BoxOrigin origin(int block) const {
-    return {block * kPitch / 2, first_row_, 0, source_.tile.matrix};
+    return {block * kPitch / 2, first_row_, 0, matrix_};
   }
   TW_DEVICE std::uint64_t policy() const { return ptx::box_policy(source_.tile.is_whole_group); }
 
   const Source& source_;
   bool inside_;
   int first_row_;  ///< of each half
+  int matrix_;     ///< in the map, which has just one of a broadcast bank
 };
 
 /// Dense tokens that are not gathered. The warps of a way take boxes in turn, and the last box may
@@ -94,7 +96,9 @@ void map_operands(Params& params) {
     const GemmProblem& gemm = product.gemm;
     Reading& reading = params.readings[i];
     const auto steps_on = [&](const Matrix& bank) {
-      return bank.row_stride > 0 && (groups.matrices == 1 || bank.outer_stride > 0);
+      const bool is_broadcast = gemm.b.outer_stride == 0;
+      return bank.row_stride > 0 && (groups.matrices == 1 ||
+                                     (is_broadcast ? bank.outer_stride == 0 : bank.outer_stride > 0));
     };
     reading.weight_boxes = reading.is_aligned() && gemm.k > 0 && gemm.n > 1 && steps_on(gemm.b) &&
                            (!gemm.gated || steps_on(gemm.up));
