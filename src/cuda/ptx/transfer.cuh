@@ -32,15 +32,8 @@ TW_DEVICE void send(std::uint32_t to, const float (&values)[4], Barrier barrier)
 }
 
 /// Writes to `address` in CTA `rank` of the cluster, and counts the bytes at its `barrier`.
-TW_DEVICE void send(int rank, std::uint32_t address, float4 values, Barrier barrier) {
-  asm volatile(
-      "{ .reg .b32 to, barrier;\n"
-      "mapa.shared::cluster.u32 to, %1, %0;\n"
-      "mapa.shared::cluster.u32 barrier, %2, %0;\n"
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, "
-      "[barrier]; }" ::"r"(rank),
-      "r"(address), "r"(barrier.address), "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w)
-      : "memory");
+TW_DEVICE void send(int rank, std::uint32_t address, const float (&values)[4], Barrier barrier) {
+  send(address_in_cta(address, rank), values, {address_in_cta(barrier.address, rank)});
 }
 
 }  // namespace tilewright::gpu::ptx

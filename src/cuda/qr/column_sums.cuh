@@ -74,8 +74,7 @@ class ColumnSums {
       const Quad<float> sent = heads != nullptr && sends_heads ? *heads : totals;
       const std::uint32_t place =
           ptx::shared_address(box + (sends_heads ? kLargestCluster : rank_));
-      ptx::send(ptx::address_in_cta(place, to), sent.values,
-                {ptx::address_in_cta(barrier.address, to)});
+      ptx::send(to, place, sent.values, barrier);
     }
     if (lane_index() == 0) barrier.arrive_expecting((ctas_ + (heads != nullptr)) * sizeof totals);
     barrier.wait(round_++ / 2 % 2);

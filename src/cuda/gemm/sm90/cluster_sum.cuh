@@ -36,7 +36,9 @@ class ClusterSum {
 #pragma unroll
     for (int index = 0; index < kWarpPieces; ++index) {
       const int place = warp_ * kWarpPieces + index - owner + rank_;
-      ptx::send(owner, inbox_ + place * kPieceBytes, piece_of(sums, index), arrived_);
+      const float4 piece = piece_of(sums, index);
+      ptx::send(owner, inbox_ + place * kPieceBytes, {piece.x, piece.y, piece.z, piece.w},
+                arrived_);
       owner = owner + 1 == size_ ? 0 : owner + 1;
     }
 
