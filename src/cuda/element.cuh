@@ -4,6 +4,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <cstdint>
+#include <cstring>
 #include <tuple>
 #include <type_traits>
 
@@ -31,6 +33,20 @@ struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Packed {
   TW_HOST_DEVICE T& operator[](int index) { return values[index]; }
   TW_HOST_DEVICE const T& operator[](int index) const { return values[index]; }
 };
+
+template <class To, class From>
+TW_HOST_DEVICE To reinterpret(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof(To));
+  return to;
+}
+
+/// A vector as the whole words that were loaded. Taking it apart waits for the load, so kernels
+/// issue all of their loads first and reinterpret them afterwards.
+template <int kBytes>
+using Words = std::conditional_t<(kBytes < 4), Packed<std::uint16_t, 1>,
+                                 Packed<std::uint32_t, ceil_div(kBytes, 4)>>;
 
 /// Calls `body(T{})` with the element type of a floating dtype.
 template <class Body>

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <limits>
 
 #include "core/loop_nest.hpp"
@@ -16,20 +15,6 @@ inline constexpr int kWarpSize = 32;
 
 template <class T>
 inline constexpr int kVectorWidth = kVectorBytes / sizeof(T);
-
-template <class To, class From>
-TW_HOST_DEVICE To reinterpret(const From& from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(static_cast<void*>(&to), &from, sizeof(To));
-  return to;
-}
-
-/// A vector as the whole words that were loaded. Taking it apart waits for the load, so kernels
-/// issue all of their loads first and reinterpret them afterwards.
-template <int kBytes>
-using Words = std::conditional_t<(kBytes < 4), Packed<std::uint16_t, 1>,
-                                 Packed<std::uint32_t, ceil_div(kBytes, 4)>>;
 
 /// Which elements of a vector lie inside their line.
 template <int kWidth>

@@ -89,9 +89,9 @@ class Cta {
   // Two stages in shared memory and two slices in registers: global loads run a block ahead, and
   // shared loads one k ahead.
   TW_DEVICE void multiply(Sums& sums) const {
-    DenseLoader<T, kM, kK, kThreads> a(params_.a, tile_, first_row_);
-    DenseLoader<T, kN / 2, kK, kThreads> upper_b(params_.upper_b, tile_, first_col_);
-    DenseLoader<T, kN / 2, kK, kThreads> lower_b(params_.lower_b, tile_,
+    DenseLoader<T, kM, kK, kThreads, kPitchA> a(params_.a, tile_, first_row_);
+    DenseLoader<T, kN / 2, kK, kThreads, kPitchB> upper_b(params_.upper_b, tile_, first_col_);
+    DenseLoader<T, kN / 2, kK, kThreads, kPitchB> lower_b(params_.lower_b, tile_,
                                                  first_col_ + (params_.problem.gated ? 0 : kN / 2));
     const auto each_loader = [&](auto&& body) { body(a), body(upper_b), body(lower_b); };
     const bool packed = a.is_packed() && upper_b.is_packed() && lower_b.is_packed();
@@ -106,9 +106,9 @@ class Cta {
       k_left -= kK;
     };
     const auto commit = [&](W* stage) {
-      a.template commit<kPitchA>(stage);
-      upper_b.template commit<kPitchB>(stage + kK * kPitchA);
-      lower_b.template commit<kPitchB>(stage + kK * kPitchA + kN / 2);
+      a.commit(stage);
+      upper_b.commit(stage + kK * kPitchA);
+      lower_b.commit(stage + kK * kPitchA + kN / 2);
       __syncthreads();
     };
 

@@ -25,7 +25,7 @@ struct Operand {
 
 /// One thread's share of moving kRows rows, a k-block at a time. Rows past the edge repeat the last
 /// one, which costs no test: their sums are never stored.
-template <class T, int kRows, int kBlockK, int kThreads>
+template <class T, int kRows, int kBlockK, int kThreads, int kPitch>
 class DenseLoader {
  public:
   TW_DEVICE DenseLoader(const Operand& operand, const WorkTile& tile, std::int64_t first_row)
@@ -37,6 +37,9 @@ class DenseLoader {
       sources_[i] = element_at<const T>(operand.matrix,
                                         {tile.outer, tile.inner, first_row + min(at.row, last_row_),
                                          std::int64_t{tile.first_block} * kBlockK + at.k});
+      // Opaque, or it would be worked out again for every block.
+      places_[i] = (at.k * kPitch + at.row) * sizeof(Wide<T>);
+      asm volatile("" : "+r"(places_[i]));
     }
   }
 
@@ -48,7 +51,7 @@ class DenseLoader {
   TW_DEVICE void fetch_packed() {
 #pragma unroll
     for (int i = 0; i < kRuns; ++i) {
-      if (has_run()) runs_[i] = *reinterpret_cast<const Run*>(sources_[i]);
+      if (has_run()) runs_[i] = *reinterpret_cast<const Words<sizeof(Run)>*>(sources_[i]);
     }
   }
 
@@ -60,25 +63,27 @@ class DenseLoader {
     for (int i = 0; i < kRuns; ++i) {
       const Place at = place(i);
       const int inside = along_k ? k_left - at.k : at.k < k_left ? last_row_ + 1 - at.row : 0;
+      Run run;
 #pragma unroll
       for (int e = 0; e < kRun; ++e) {
-        runs_[i][e] = has_run() && e < inside ? sources_[i][e * stride] : T{};
+        run[e] = has_run() && e < inside ? sources_[i][e * stride] : T{};
       }
+      runs_[i] = reinterpret<Words<sizeof(Run)>>(run);
     }
   }
 
   /// Writes what was fetched to `tile` [k][kPitch], and moves on a block.
-  template <int kPitch>
   TW_DEVICE void commit(Wide<T>* tile) {
 #pragma unroll
     for (int i = 0; i < kRuns; ++i) {
       sources_[i] += kBlockK * operand_.matrix.col_stride;
       if (!has_run()) continue;
+      const Run run = reinterpret<Run>(runs_[i]);
       Packed<Wide<T>, kRun> wide;
 #pragma unroll
-      for (int e = 0; e < kRun; ++e) wide[e] = static_cast<Wide<T>>(runs_[i][e]);
-      const Place at = place(i);
-      Wide<T>* destination = tile + at.k * kPitch + at.row;
+      for (int e = 0; e < kRun; ++e) wide[e] = static_cast<Wide<T>>(run[e]);
+      auto* destination =
+          reinterpret_cast<Wide<T>*>(reinterpret_cast<std::byte*>(tile) + places_[i]);
       if (operand_.major == Major::K) {
 #pragma unroll
         for (int e = 0; e < kRun; ++e) destination[e * kPitch] = wide[e];
@@ -116,7 +121,8 @@ class DenseLoader {
   const Operand& operand_;
   int last_row_;  ///< counted from the first; negative if they all lie past the edge
   const T* sources_[kRuns];
-  Run runs_[kRuns];
+  unsigned places_[kRuns];  ///< in bytes, from the start of the tile
+  Words<sizeof(Run)> runs_[kRuns];
 };
 
 }  // namespace tilewright::gpu::simt
