@@ -56,8 +56,9 @@ void list_mma(const Candidates& candidates) {
     // Four warps cannot fill an SM, so such CTAs leave room for a second one where they can.
     const int ctas_per_sm = tile.threads() <= 128 && fitting >= 6 ? 2 : 1;
     const int block_k = kLineBytes / size_of(shape.dtype);
-    plan.stages = static_cast<int>(std::clamp<std::int64_t>(
-        ceil_div(shape.k, block_k), 2, std::min(fitting / ctas_per_sm, MmaTile::kMaxStages)));
+    // The kernel starts with all stages but one in flight.
+    plan.stages = static_cast<int>(std::min<std::int64_t>(
+        ceil_div(shape.k, block_k) + 1, std::min(fitting / ctas_per_sm, MmaTile::kMaxStages)));
     plan.shared_bytes = static_cast<std::size_t>(plan.stages) * tile.stage_bytes();
     candidates.add_tiled(plan, block_k, ctas_per_sm);
   }

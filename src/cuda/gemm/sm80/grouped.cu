@@ -11,13 +11,13 @@ struct Multiplier<GemmFamily::Mma> : SynchronousMultiplier {
   template <class T, int kWidth>
   static TW_DEVICE void multiply(float* sums, const Fragments& fragments, const std::byte* stage,
                                  BatchPlace at) {
+    const sm80::FragmentReader<Major::K, true> reader(0);
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
 #pragma unroll
       for (int first = 0; first < kWidth; first += 16) {
         sm80::Fragment tokens;
-        sm80::load_fragment<Major::K, true>(tokens, ptx::shared_address(stage) + at.line, first,
-                                            at.step + step);
+        reader.load(tokens, ptx::shared_address(stage) + at.line, first / 16, at.step + step);
         ptx::mma<T>(sums + first / 2, fragments[step], tokens);
         ptx::mma<T>(sums + first / 2 + 4, fragments[step], tokens + 2);
       }

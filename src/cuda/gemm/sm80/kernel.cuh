@@ -55,6 +55,7 @@ class Cta {
   static constexpr int kM = kTile.m, kN = kTile.n, kWarpsN = kTile.warps_n;
   static constexpr int kRows = kTile.warp_rows(), kCols = kTile.warp_cols();
   static constexpr int kStageBytes = kTile.stage_bytes(), kBlockK = kLineBytes / sizeof(T);
+  static constexpr int kParts = kSteps - 1;  ///< of a stage: a, and the halves of b
   using Sums = float[kRows / 16][kCols / 2];
 
   // Volatile, so that the epilogue works its tile out afresh: the main loop has no registers to
@@ -69,8 +70,8 @@ class Cta {
     return {tile_.out_outer, tile_.inner, tile_.m * kM + warp_row_, tile_col_ + warp_col_};
   }
 
-  // Fragments are loaded a step ahead. So a stage is free before its last step is multiplied, and
-  // that step hides the barrier and the next copies.
+  // Fragments are loaded a step ahead, so a block's last step hides the barrier. Each of the others
+  // hides a part of the copies into the stage that the barrier before it freed.
   template <class Layout>
   TW_DEVICE void multiply(Sums& sums) const {
     const GemmProblem& problem = params_.problem;
@@ -80,57 +81,68 @@ class Cta {
     DenseLoader<T, Layout::b, kN / 2, kThreads> upper_b(problem.b, tile_, tile_col_, n);
     DenseLoader<T, Layout::b, kN / 2, kThreads> lower_b(
         params_.lower_b, tile_, tile_col_ + (problem.gated ? 0 : kN / 2), n);
-    int k_left =
-        min(static_cast<int>(problem.k) - tile_.first_block * kBlockK, tile_.blocks * kBlockK);
-    const auto fill = [&](std::uint32_t stage) {
-      a.load_next(stage, k_left);
-      upper_b.load_next(stage + kM * kLineBytes, k_left);
-      lower_b.load_next(stage + (kM + kN / 2) * kLineBytes, k_left);
-      ptx::commit_copies();
-      k_left -= kBlockK;
+    const auto fill_part = [&](int part, std::uint32_t stage, auto&& load) {
+      if (part == 0) load(a, stage);
+      if (part == 1) load(upper_b, stage + kM * kLineBytes);
+      if (part == 2) load(lower_b, stage + (kM + kN / 2) * kLineBytes);
+      if (part == kParts - 1) ptx::commit_copies();
     };
-    const auto wait_for_oldest = [&](int filling) {
-      ptx::wait_copies<MmaTile::kMaxStages - 1>(filling - 1);
+    int blocks_left = tile_.blocks - 1;
+    const auto load_next = [&](auto& loader, std::uint32_t to) {
+      loader.load_next(to, blocks_left > 0);
+    };
+    const auto wait_for_oldest = [&] {
+      ptx::wait_copies<MmaTile::kMaxStages - 2>(params_.stages - 2);
       __syncthreads();
     };
 
+    // The last block goes first: it alone may be ragged, and such copies take many instructions.
     const std::uint32_t first_stage = ptx::shared_address(shared_);
-    const std::uint32_t end_stage = first_stage + params_.stages * kStageBytes;
+    const std::uint32_t last_stage = first_stage + (params_.stages - 1) * kStageBytes;
+    const int last_k = static_cast<int>(problem.k) - (tile_.first_block + blocks_left) * kBlockK;
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) {
+      fill_part(part, first_stage, [&](auto& loader, std::uint32_t to) {
+        loader.load_ragged(to, blocks_left, last_k);
+      });
+    }
+    std::uint32_t filling = first_stage + kStageBytes;
 #pragma unroll 1
-    for (std::uint32_t stage = first_stage; stage < end_stage; stage += kStageBytes) fill(stage);
-    wait_for_oldest(params_.stages);
+    for (; filling < last_stage; filling += kStageBytes, --blocks_left) {
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) fill_part(part, filling, load_next);
+    }
+    wait_for_oldest();
 
-    const int cols[] = {warp_col_, warp_col_ + (problem.gated ? kN / 2 : kCols / 2)};
+    const WarpReaders<Layout> readers{
+        warp_row_, {kM + warp_col_, kM + warp_col_ + (problem.gated ? kN / 2 : kCols / 2)}};
     std::uint32_t stage = first_stage;
     Fragments<kArithmetic, kRows, kCols> fragments[2];
-    const auto load_step = [&](int step) {
-      fragments[step % 2].template load<Layout>(stage, stage + kM * kLineBytes, warp_row_, cols,
-                                                step);
-    };
+    const auto load_step = [&](int step) { fragments[step % 2].load(readers, stage, step); };
     load_step(0);
 
 #pragma unroll 1
-    for (int block = 0; block < tile_.blocks; ++block) {
+    for (int block = 0; block < tile_.blocks; ++block, --blocks_left) {
       // Tensor cores truncate as they accumulate: a split product adds up each block apart.
-      Sums part = {};
-      Sums& target = kArithmetic == Arithmetic::Tf32x3 ? part : sums;
+      Sums of_block = {};
+      Sums& target = kArithmetic == Arithmetic::Tf32x3 ? of_block : sums;
 #pragma unroll
-      for (int step = 0; step < kSteps - 1; ++step) {
+      for (int step = 0; step < kParts; ++step) {
         load_step(step + 1);
+        fill_part(step, filling, load_next);
         fragments[step % 2].multiply_into(target);
       }
-      wait_for_oldest(params_.stages - 1);
-      const std::uint32_t freed = stage;
-      stage = stage + kStageBytes == end_stage ? first_stage : stage + kStageBytes;
+      wait_for_oldest();
+      filling = stage;
+      stage = stage == last_stage ? first_stage : stage + kStageBytes;
       load_step(0);
-      fill(freed);
       fragments[1].multiply_into(target);
 
       if constexpr (kArithmetic == Arithmetic::Tf32x3) {
 #pragma unroll
         for (int i = 0; i < kRows / 16; ++i) {
 #pragma unroll
-          for (int j = 0; j < kCols / 2; ++j) sums[i][j] += part[i][j];
+          for (int j = 0; j < kCols / 2; ++j) sums[i][j] += of_block[i][j];
         }
       }
     }

@@ -21,22 +21,29 @@ class DenseLoader {
                 (kMajor == Major::K ? first_row * pitch_ + tile.first_block * kBlockK
                                     : first_row + tile.first_block * kBlockK * pitch_)) {}
 
-  /// Starts on the next k-block, of which the first `k_left` columns exist.
-  TW_DEVICE void load_next(std::uint32_t destination, int k_left) {
-    destination += ptx::swizzle(line(), along() * int{sizeof(T)});
-#pragma unroll
-    for (int first = 0; first < kRows; first += kLinesPerPass) {
-      const std::uint32_t place = destination + first * kLineBytes;
+  /// Starts on the block that is `blocks` ahead, of which only the first `k_left` columns may
+  /// exist.
+  TW_DEVICE void load_ragged(std::uint32_t destination, int blocks, int k_left) const {
+    for_each_copy(destination, source_ + blocks * block_step(),
+                  [&](std::uint32_t to, const T* from, int row, int k) {
+                    ptx::copy_async(to, from,
+                                    kMajor == Major::K
+                                        ? (row < rows_left_ ? bytes_of(k_left - along()) : 0)
+                                        : (k + line() < k_left ? bytes_of(rows_left_ - row) : 0));
+                  });
+  }
+
+  /// Starts on the next block, which is whole if it `exists`.
+  TW_DEVICE void load_next(std::uint32_t destination, bool exists) {
+    if (!exists) rows_left_ = 0;
+    for_each_copy(destination, source_, [&](std::uint32_t to, const T* from, int row, int) {
       if constexpr (kMajor == Major::K) {
-        ptx::copy_async(place, source_ + first * pitch_,
-                        first < rows_left_ ? bytes_of(k_left - along()) : 0);
+        ptx::copy_whole_async<16>(to, from, row < rows_left_);
       } else {
-        const int k = first % kBlockK, row = first / kBlockK * kRowsPerLine;
-        ptx::copy_async(place, source_ + k * pitch_ + row,
-                        k + line() < k_left ? bytes_of(rows_left_ - row) : 0);
+        ptx::copy_async(to, from, bytes_of(rows_left_ - row));
       }
-    }
-    source_ += kMajor == Major::K ? kBlockK : kBlockK * pitch_;
+    });
+    source_ += block_step();
   }
 
  private:
@@ -49,6 +56,26 @@ class DenseLoader {
   static TW_DEVICE int along() { return static_cast<int>(threadIdx.x % 8) * kPerCopy; }
   static TW_DEVICE int bytes_of(int elements_left) {
     return max(0, min(elements_left, kPerCopy)) * int{sizeof(T)};
+  }
+
+  TW_DEVICE std::int64_t block_step() const {
+    return kMajor == Major::K ? kBlockK : kBlockK * pitch_;
+  }
+
+  // Calls `copy(to, from, row, k)`, where `row` and `k` count from this thread's first copy.
+  template <class Copy>
+  TW_DEVICE void for_each_copy(std::uint32_t destination, const T* source, Copy&& copy) const {
+    destination += ptx::swizzle(line(), along() * int{sizeof(T)});
+    const T* from = source;
+#pragma unroll
+    for (int first = 0; first < kRows; first += kLinesPerPass) {
+      const int k = kMajor == Major::K ? 0 : first % kBlockK;
+      const int row = kMajor == Major::K ? first : first / kBlockK * kRowsPerLine;
+      if (kMajor == Major::Rows && k == 0) from = source + row;
+      copy(destination + first * kLineBytes, from, row, k);
+      // Opaque, or each copy's offset would be kept in registers that the sums need.
+      asm volatile("add.s64 %0, %0, %1;" : "+l"(from) : "l"(kLinesPerPass * pitch_ * sizeof(T)));
+    }
   }
 
   std::int64_t pitch_;

@@ -13,23 +13,41 @@ inline constexpr int kSteps = 4;
 /// 16 rows by one step, as four 8x8 matrices.
 using Fragment = std::uint32_t[4];
 
-/// Loads the fragment whose first row is `row` of the operand at `base`. mma.sync wants a's
-/// matrices in the order of rows then k, and b's in the order of k then rows.
+/// Reads the fragments of up to 64 rows, which start at a multiple of their number. mma.sync wants
+/// a's matrices in the order of rows then k, and b's in the order of k then rows.
 template <Major kMajor, bool kIsB>
-TW_DEVICE void load_fragment(Fragment& fragment, std::uint32_t base, int row, int step) {
-  const int lane = static_cast<int>(threadIdx.x % 32);
-  const int row_half = kIsB ? lane / 16 : lane / 8 % 2;
-  const int k_half = kIsB ? lane / 8 % 2 : lane / 16;
-  // Multiples of 8 lines do not change the swizzle, so they stay constants in the instruction.
-  if constexpr (kMajor == Major::K) {
-    const int place = ptx::swizzle(8 * row_half + lane % 8, 32 * step + 16 * k_half);
-    ptx::load_matrices<false>(fragment, base + row * kLineBytes + place);
-  } else {
-    const int in_line = row & (kRowsPerLine - 1);
-    const int place = ptx::swizzle(8 * k_half + lane % 8, 2 * in_line + 16 * row_half);
-    ptx::load_matrices<true>(fragment, base + (row - in_line + 16 * step) * kLineBytes + place);
+class FragmentReader {
+ public:
+  /// `first_row` counts from the start of a stage.
+  TW_DEVICE FragmentReader(int first_row) {
+    const int lane = static_cast<int>(threadIdx.x % 32);
+    const int row_half = kIsB ? lane / 16 : lane / 8 % 2;
+    const int k_half = kIsB ? lane / 8 % 2 : lane / 16;
+    const int in_line = first_row & (kRowsPerLine - 1);
+    place_ = kMajor == Major::K
+                 ? first_row * kLineBytes + ptx::swizzle(8 * row_half + lane % 8, 16 * k_half)
+                 : (first_row - in_line) * kLineBytes +
+                       ptx::swizzle(8 * k_half + lane % 8, 2 * in_line + 16 * row_half);
   }
-}
+
+  /// A move along a line flips bits of the swizzled address, and 16 lines do not change the
+  /// swizzle. So one register serves every fragment.
+  TW_DEVICE void load(Fragment& fragment, std::uint32_t stage, int index, int step) const {
+    const int along = kMajor == Major::K ? step : index, down = kMajor == Major::K ? index : step;
+    ptx::load_matrices<kMajor == Major::Rows>(
+        fragment, ((stage + place_) ^ 32 * along) + 16 * down * kLineBytes);
+  }
+
+ private:
+  int place_;
+};
+
+/// Where a warp's rows are in a stage, and the two halves of its columns.
+template <class Layout>
+struct WarpReaders {
+  FragmentReader<Layout::a, false> a;
+  FragmentReader<Layout::b, true> b[2];
+};
 
 /// A warp's operands for one step.
 template <Arithmetic kArithmetic, int kRows, int kCols>
@@ -37,18 +55,14 @@ struct Fragments {
   Fragment a[kRows / 16];
   Fragment b[kCols / 16];
 
-  /// The warp's columns are two halves, which start at `cols[0]` and `cols[1]`.
   template <class Layout>
-  TW_DEVICE void load(std::uint32_t a_base, std::uint32_t b_base, int row, const int (&cols)[2],
-                      int step) {
+  TW_DEVICE void load(const WarpReaders<Layout>& readers, std::uint32_t stage, int step) {
     constexpr int kPerHalf = kCols / 32;
 #pragma unroll
-    for (int i = 0; i < kRows / 16; ++i) {
-      load_fragment<Layout::a, false>(a[i], a_base, row + 16 * i, step);
-    }
+    for (int i = 0; i < kRows / 16; ++i) readers.a.load(a[i], stage, i, step);
 #pragma unroll
     for (int j = 0; j < kCols / 16; ++j) {
-      load_fragment<Layout::b, true>(b[j], b_base, cols[j / kPerHalf] + j % kPerHalf * 16, step);
+      readers.b[j / kPerHalf].load(b[j], stage, j % kPerHalf, step);
     }
   }
 
