@@ -129,6 +129,18 @@ def test_more_matrices_than_a_grid_axis_holds(tier, mode, a_shape, b_shape):
     check_batched(tier, mode, a_shape, b_shape)
 
 
+@engines(("simt",))
+@pytest.mark.parametrize(("n", "k"), [(3, 7), (4, 4), (5, 8), (8, 8), (12, 20), (16, 7)])
+def test_so_many_tiny_matrices_that_a_thread_takes_several_columns(tier, mode, n, k):
+    for layouts in [
+        ("contiguous",) * 3,
+        ("padded", "padded_transposed", "misaligned"),
+        ("misaligned_transposed", "reversed", "stepped"),
+    ]:
+        check_batched(tier, mode, (40000 // n, 5, k), (40000 // n, k, n), layouts)
+    check_batched(tier, mode, (200, 1, 3, k), (100, k, n))
+
+
 def test_more_tiled_matrices_than_a_grid_axis_holds(gpu_tier):
     a, b = operands(FP16, (257, 1, 40, 32), (257, 32, 40))
     result = tw.matmul(place(a, "cuda"), place(b, "cuda"))

@@ -120,6 +120,8 @@ def products(tier):
         run("matmul", "bfloat16", (1100, 264, 24))
     if tier == "simt":
         run("batched", "float32", (70, 7, 9))
+        run("batched", "float32", (1200, 7, 9))
+        run("batched", "float32", (1200, 8, 8))
         for transposed in (False, True):
             run("swiglu", "bfloat16", (1, 264, 200), transposed=transposed)
             run("linear", "float32", (1, 11, 20_003), transposed=transposed, offset=1)

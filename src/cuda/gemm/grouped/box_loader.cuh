@@ -97,8 +97,9 @@ void map_operands(Params& params) {
     Reading& reading = params.readings[i];
     const auto steps_on = [&](const Matrix& bank) {
       const bool is_broadcast = gemm.b.outer_stride == 0;
-      return bank.row_stride > 0 && (groups.matrices == 1 ||
-                                     (is_broadcast ? bank.outer_stride == 0 : bank.outer_stride > 0));
+      return bank.row_stride > 0 &&
+             (groups.matrices == 1 ||
+              (is_broadcast ? bank.outer_stride == 0 : bank.outer_stride > 0));
     };
     reading.weight_boxes = reading.is_aligned() && gemm.k > 0 && gemm.n > 1 && steps_on(gemm.b) &&
                            (!gemm.gated || steps_on(gemm.up));

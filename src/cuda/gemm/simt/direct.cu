@@ -1,63 +1,153 @@
 // Kernels with a thread for each output or short run of them: products too small to tile, and the
 // sum over the splits of K.
+#include "core/loop_nest.hpp"
 #include "cuda/gemm/epilogue.cuh"
 #include "cuda/gemm/kernels.hpp"
 #include "cuda/gemm/simt/load_ahead.cuh"
 #include "cuda/launch.cuh"
+#include "cuda/ptx/cache.cuh"
 
 namespace tilewright::gpu {
 namespace {
 
 constexpr int kThreads = 128;
 
-__host__ __device__ std::int64_t count_runs(const GemmProblem& problem, int run) {
-  return problem.batch() * problem.m * ceil_div(problem.n, run);
-}
+// The results, cut into runs of kRun columns, for a thread each.
+template <int kRun>
+class Runs {
+ public:
+  explicit Runs(const GemmProblem& problem)
+      : count_(problem.batch() * problem.m * ceil_div(problem.n, kRun)),
+        per_row_(ceil_div(problem.n, kRun)),
+        rows_(problem.m),
+        inner_batch_(problem.inner_batch) {}
 
-LaunchShape shape_for(const GemmProblem& problem, int run) {
-  constexpr std::int64_t kMostCtas = 1 << 30;
-  return {static_cast<unsigned>(std::min(ceil_div(count_runs(problem, run), kThreads), kMostCtas)),
-          kThreads};
-}
+  LaunchShape launch_shape() const {
+    constexpr std::int64_t kMostCtas = 1 << 30;
+    return {static_cast<unsigned>(std::min(ceil_div(count_, kThreads), kMostCtas)), kThreads};
+  }
 
-// Calls `body(position)` for this thread's runs of kRun columns.
-template <int kRun, class Body>
-TW_DEVICE void for_each_run(const GemmProblem& problem, Body&& body) {
-  const std::int64_t per_row = ceil_div(problem.n, kRun), count = count_runs(problem, kRun);
-  for (std::int64_t run = std::int64_t{blockIdx.x} * kThreads + threadIdx.x; run < count;
-       run += std::int64_t{gridDim.x} * kThreads) {
-    const std::int64_t row = run / per_row, matrix = row / problem.m;
-    body(Position{matrix / problem.inner_batch, matrix % problem.inner_batch, row % problem.m,
-                  run % per_row * kRun});
+  /// Calls `body(position)` for this thread's runs.
+  template <class Body>
+  TW_DEVICE void for_each(Body&& body) const {
+    for (std::int64_t run = std::int64_t{blockIdx.x} * kThreads + threadIdx.x; run < count_;
+         run += std::int64_t{gridDim.x} * kThreads) {
+      Position at{.outer = run};
+      at.col = per_row_.split(at.outer) * kRun;
+      at.row = rows_.split(at.outer);
+      at.inner = inner_batch_.split(at.outer);
+      body(at);
+    }
+  }
+
+ private:
+  std::int64_t count_;
+  Divisor per_row_, rows_, inner_batch_;
+};
+
+// The sums of a run, from operands with any strides.
+template <class T, int kRun>
+TW_DEVICE void multiply_elements(Wide<T> (&sums)[kRun], const GemmProblem& problem,
+                                 const Matrix& weights, const Position& at) {
+  constexpr int kAtOnce = kRun == 1 ? 8 : 2;
+  const T* left = element_at<const T>(problem.a, {at.outer, at.inner, at.row, 0});
+  const T* right = element_at<const T>(weights, {at.outer, at.inner, at.col, 0});
+#pragma unroll 1
+  for (std::int64_t k_left = problem.k; k_left > 0; k_left -= kAtOnce) {
+    T factors[kAtOnce] = {}, lines[kAtOnce][kRun] = {};
+#pragma unroll
+    for (int k = 0; k < kAtOnce; ++k, left += problem.a.col_stride, right += weights.col_stride) {
+      if (k < k_left) factors[k] = *left;
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        if (k < k_left && at.col + i < problem.n) lines[k][i] = right[i * weights.row_stride];
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < kAtOnce; ++k) {
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        sums[i] = fma(Wide<T>(factors[k]), Wide<T>(lines[k][i]), sums[i]);
+      }
+    }
   }
 }
 
-template <class T>
-__global__ void __launch_bounds__(kThreads)
-    direct_kernel(const __grid_constant__ GemmProblem problem) {
-  wait_for_previous_kernel();
-  for_each_run<1>(problem, [&](const Position& at) {
-    const auto dot_with = [&](const Matrix& matrix) {
-      const T* left = element_at<const T>(problem.a, {at.outer, at.inner, at.row, 0});
-      const T* right = element_at<const T>(matrix, {at.outer, at.inner, at.col, 0});
-      Wide<T> sum = 0;
-#pragma unroll 8
-      for (std::int64_t k = 0; k < problem.k; ++k) {
-        sum = fma(Wide<T>(left[k * problem.a.col_stride]), Wide<T>(right[k * matrix.col_stride]),
-                  sum);
+// The same, in the same order, from operands that has_packed_runs accepts.
+template <class T, int kRun>
+TW_DEVICE void multiply_packed(Wide<T> (&sums)[kRun], const GemmProblem& problem,
+                               const Matrix& weights, const Position& at) {
+  using Run = Packed<T, kRun>;
+  const T* left = element_at<const T>(problem.a, {at.outer, at.inner, at.row, 0});
+  const T* right = element_at<const T>(weights, {at.outer, at.inner, at.col, 0});
+  const bool along_k = weights.col_stride == 1;
+  const std::int64_t pitch = along_k ? weights.row_stride : weights.col_stride;
+#pragma unroll 1
+  for (const T* end = left + problem.k; left != end;
+       left += kRun, right += kRun * weights.col_stride) {
+    const Run factors = *reinterpret_cast<const Run*>(left);
+    Run square[kRun];
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) square[i] = *reinterpret_cast<const Run*>(right + i * pitch);
+#pragma unroll
+    for (int k = 0; k < kRun; ++k) {
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        sums[i] = fma(Wide<T>(factors[k]), Wide<T>(along_k ? square[i][k] : square[k][i]), sums[i]);
       }
-      return sum;
+    }
+  }
+}
+
+bool has_packed_runs(const GemmProblem& problem, int run) {
+  const int bytes = size_of(problem.dtype);
+  const auto suits = [&](const Matrix& weights) {
+    return has_aligned_rows(weights, problem.n, problem.k, bytes) ||
+           has_aligned_rows(weights.transposed(), problem.k, problem.n, bytes);
+  };
+  return problem.n % run == 0 && problem.k % run == 0 &&
+         has_aligned_rows(problem.a, problem.m, problem.k, bytes) && suits(problem.b) &&
+         (!problem.gated || suits(problem.up));
+}
+
+// A thread mostly waits for memory, so what counts is how many an SM holds.
+template <class T, int kRun, bool kPacked>
+__global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 6 : 8)
+    direct_kernel(const __grid_constant__ GemmProblem problem, const Runs<kRun> runs) {
+  runs.for_each([&](const Position& at) {
+    // The threads of a matrix all walk b in step. This asks for its later lines meanwhile.
+    if (at.row < problem.k) {
+      ptx::prefetch_to_l2(element_at<const T>(problem.b, {at.outer, at.inner, at.col, at.row}));
+    }
+    wait_for_previous_kernel();
+    const auto multiply = [&](Wide<T>(&sums)[kRun], const Matrix& weights) {
+      if constexpr (kPacked) {
+        multiply_packed<T>(sums, problem, weights, at);
+      } else {
+        multiply_elements<T>(sums, problem, weights, at);
+      }
     };
-    finish<T>(problem, at, dot_with(problem.b), problem.gated ? dot_with(problem.up) : 0);
+    Wide<T> sums[kRun] = {}, ups[kRun] = {};
+    multiply(sums, problem.b);
+    if (problem.gated) multiply(ups, problem.up);
+    finish_run<T>(problem, at, sums, ups);
   });
+}
+
+template <class T, int kRun, bool kPacked = false>
+void launch_runs(const GemmLaunch& request) {
+  const Runs<kRun> runs(request.problem);
+  launch<direct_kernel<T, kRun, kPacked>>(runs.launch_shape(), request.stream, request.problem,
+                                          runs);
 }
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    reduce_splits_kernel(const __grid_constant__ GemmProblem problem, Matrix partials, int splits) {
+    reduce_splits_kernel(const __grid_constant__ GemmProblem problem, const Runs<kPartialRun> runs,
+                         Matrix partials, int splits) {
   using Run = Packed<Wide<T>, kPartialRun>;
   constexpr int kBytesInFlight = 256;
-  for_each_run<kPartialRun>(problem, [&](const Position& at) {
+  runs.for_each([&](const Position& at) {
     wait_for_previous_kernel();  // only now, so that finding `at` overlaps the product
     const Wide<T>* source = element_at<const Wide<T>>(partials, at);
     const std::int64_t split_stride = problem.outer_batch * partials.outer_stride;
@@ -89,16 +179,23 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void simt::launch_direct(const GemmLaunch& request) {
-  with_floating_type(request.problem.dtype, [&]<class T>(T) {
-    launch<direct_kernel<T>>(shape_for(request.problem, 1), request.stream, request.problem);
+  // Runs share a's loads and the way to them, which pays once there are threads to spare.
+  constexpr int kRun = 4, kResultsPerSm = 1024;
+  const GemmProblem& problem = request.problem;
+  const bool in_runs = problem.n > kRun / 2 && problem.batch() * problem.m * problem.n >
+                                                   kResultsPerSm * request.target.sm_count;
+  with_floating_type(problem.dtype, [&]<class T>(T) {
+    if (!in_runs) return launch_runs<T, 1>(request);
+    if (!has_packed_runs(problem, kRun)) return launch_runs<T, kRun>(request);
+    launch_runs<T, kRun, true>(request);
   });
 }
 
 void launch_split_reduction(const GemmProblem& problem, const Matrix& partials, int splits,
                             void* stream) {
   with_floating_type(problem.dtype, [&]<class T>(T) {
-    launch<reduce_splits_kernel<T>>(shape_for(problem, kPartialRun), stream, problem, partials,
-                                    splits);
+    const Runs<kPartialRun> runs(problem);
+    launch<reduce_splits_kernel<T>>(runs.launch_shape(), stream, problem, runs, partials, splits);
   });
 }
 

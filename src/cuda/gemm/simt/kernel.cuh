@@ -91,8 +91,8 @@ class Cta {
   TW_DEVICE void multiply(Sums& sums) const {
     DenseLoader<T, kM, kK, kThreads, kPitchA> a(params_.a, tile_, first_row_);
     DenseLoader<T, kN / 2, kK, kThreads, kPitchB> upper_b(params_.upper_b, tile_, first_col_);
-    DenseLoader<T, kN / 2, kK, kThreads, kPitchB> lower_b(params_.lower_b, tile_,
-                                                 first_col_ + (params_.problem.gated ? 0 : kN / 2));
+    DenseLoader<T, kN / 2, kK, kThreads, kPitchB> lower_b(
+        params_.lower_b, tile_, first_col_ + (params_.problem.gated ? 0 : kN / 2));
     const auto each_loader = [&](auto&& body) { body(a), body(upper_b), body(lower_b); };
     const bool packed = a.is_packed() && upper_b.is_packed() && lower_b.is_packed();
     int k_left = static_cast<int>(min(params_.problem.k - std::int64_t{tile_.first_block} * kK,
