@@ -102,6 +102,10 @@ inline bool runs_along_rows(const Matrix& matrix, std::int64_t rows, std::int64_
   return matrix.row_stride == 0 || std::abs(matrix.col_stride) <= std::abs(matrix.row_stride);
 }
 
+/// A thread of the direct kernel has one result or a run of them: the plan's `tile_n`.
+inline constexpr int kDirectRun = 4;
+constexpr int direct_loads_at_once(int run) { return run == 1 ? 8 : 2; }
+
 /// The vector kernels split K in multiples of this.
 inline constexpr int kVectorBlock = 256;
 

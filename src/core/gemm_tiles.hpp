@@ -120,27 +120,23 @@ struct FmaTile {
   int n;
   int k;
   int thread_rows;
+  int slices = 1;  ///< groups of threads that each have the whole tile, and a part of every k-block
 
   static constexpr int kThreadCols = 8;
   static constexpr int kPadding = 4;  ///< spreads transposing stores over the banks
 
-  constexpr int threads() const { return (m / thread_rows) * (n / kThreadCols); }
+  constexpr int threads() const { return slices * (m / thread_rows) * (n / kThreadCols); }
   constexpr int shared_elements() const { return 2 * k * (m + n + 2 * kPadding); }
+  /// CTAs that an SM has registers for.
   constexpr int resident(int element_bytes) const {
-    const int accumulator_bytes = thread_rows * kThreadCols * std::max(element_bytes, 4);
-    return (accumulator_bytes >= 512 || element_bytes == 8 ? 256 : 512) / threads();
+    return element_bytes == 8 || thread_rows == 16 ? 2 : m == 128 ? 3 : 4;
   }
-  /// Each width of sum gets the largest tile that its registers hold, and the small ones.
-  constexpr bool fits(int element_bytes) const {
-    return element_bytes == 8 ? thread_rows <= 8 : thread_rows != 8;
-  }
+  constexpr bool fits(int element_bytes) const { return element_bytes < 8 || thread_rows <= 8; }
 };
 
 inline constexpr std::array kFmaTiles = {
-    FmaTile{128, 128, 8, 16},
-    FmaTile{128, 64, 8, 8},
-    FmaTile{64, 64, 16, 4},
-    FmaTile{128, 32, 16, 4},
+    FmaTile{128, 128, 8, 16}, FmaTile{128, 64, 8, 8},    FmaTile{64, 64, 16, 4},
+    FmaTile{128, 32, 16, 4},  FmaTile{32, 32, 32, 4, 4}, FmaTile{16, 16, 64, 4, 16},
 };
 
 }  // namespace tilewright

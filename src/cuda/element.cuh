@@ -48,6 +48,27 @@ template <int kBytes>
 using Words = std::conditional_t<(kBytes < 4), Packed<std::uint16_t, 1>,
                                  Packed<std::uint32_t, ceil_div(kBytes, 4)>>;
 
+/// To global memory. Left to itself, nvcc may store word by word.
+template <int kWidth, class T>
+TW_DEVICE void store_aligned(T* first, const Packed<T, kWidth>& vector) {
+  const auto words = reinterpret<Words<sizeof(vector)>>(vector);
+  if constexpr (sizeof(vector) >= 16) {
+#pragma unroll
+    for (int i = 0; i < sizeof(vector) / 4; i += 4) {
+      asm volatile(
+          "st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(first) + 4 * i),
+          "r"(words[i]), "r"(words[i + 1]), "r"(words[i + 2]), "r"(words[i + 3])
+          : "memory");
+    }
+  } else if constexpr (sizeof(vector) == 8) {
+    asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(__cvta_generic_to_global(first)),
+                 "r"(words[0]), "r"(words[1])
+                 : "memory");
+  } else {
+    *reinterpret_cast<Words<sizeof(vector)>*>(first) = words;
+  }
+}
+
 /// Calls `body(T{})` with the element type of a floating dtype.
 template <class Body>
 void with_floating_type(DType dtype, Body&& body) {

@@ -130,15 +130,15 @@ def test_more_matrices_than_a_grid_axis_holds(tier, mode, a_shape, b_shape):
 
 
 @engines(("simt",))
-@pytest.mark.parametrize(("n", "k"), [(3, 7), (4, 4), (5, 8), (8, 8), (12, 20), (16, 7)])
-def test_so_many_tiny_matrices_that_a_thread_takes_several_columns(tier, mode, n, k):
+@pytest.mark.parametrize(("n", "k"), [(2, 1), (3, 7), (4, 4), (5, 8), (8, 8), (12, 20), (35, 9)])
+def test_every_plan_of_a_batch_of_tiny_matrices(tier, mode, n, k):
     for layouts in [
         ("contiguous",) * 3,
         ("padded", "padded_transposed", "misaligned"),
         ("misaligned_transposed", "reversed", "stepped"),
     ]:
-        check_batched(tier, mode, (40000 // n, 5, k), (40000 // n, k, n), layouts)
-    check_batched(tier, mode, (200, 1, 3, k), (100, k, n))
+        check_batched(tier, mode, (70, 5, k), (70, k, n), layouts, every_plan=True)
+    check_batched(tier, mode, (4, 1, 3, k), (3, k, n), every_plan=True)
 
 
 def test_more_tiled_matrices_than_a_grid_axis_holds(gpu_tier):

@@ -8,6 +8,7 @@ from product_checks import (
     check_gated,
     check_linear,
     check_matmul,
+    engines,
     every_engine,
     every_gpu_engine,
     shape_id,
@@ -90,6 +91,13 @@ def test_every_plan_of_a_fused_layer(tier, mode):
     check_linear(tier, mode, (131, 267, 600), WEIGHT_K_MAJOR, residual="padded", **options)
     check_gated(tier, mode, (131, 267, 200), WEIGHT_K_MAJOR, **options)
     check_gated(tier, mode, (131, 267, 200), ("padded", "padded_transposed", "stepped"), **options)
+
+
+@engines(("simt",))
+@pytest.mark.parametrize("n", [140, 141])
+@pytest.mark.parametrize("layout", ["padded", "padded_transposed", "misaligned_transposed"])
+def test_every_plan_of_a_layer_that_only_adds_a_bias(tier, mode, n, layout):
+    check_linear(tier, mode, (148, n, 333), (layout, layout, "padded"), every_plan=True)
 
 
 # 17 x 9 of the largest tiles: more than there are SMs, and odd both ways.

@@ -34,7 +34,7 @@ ALIGNED, ODD = (136, 136, 200), (67, 43, 107)
 
 # What the kernel log must show, for each tier that the GPU has.
 FAMILIES = {
-    "simt": """direct_ dot_ axpy_ fma_fp32_ fma_fp64_ fma_bf16_ fma_.*_split fma_.*_gated
+    "simt": """direct_.*_runs dot_ axpy_ fma_fp32_ fma_fp64_ fma_bf16_ fma_.*_split fma_.*_gated
         fma_.*_grouped_nvfp4 fma_fp32_grouped quantize_nvfp4 dequantize_nvfp4 swizzle_scales
         qr_small qr_blocked qr_tree triangular_warp triangular_blocked triangular_sweep
         embed prompt step sample""",
@@ -75,7 +75,7 @@ def run(name, dtype, sizes, *, offset=0, transposed=False, ranks=(0,)):
 def varied_ranks(tier, sizes):
     """Of a product's many plans, those whose names have a tile, cluster or split that is new."""
     if tier not in TIERS_WITH_TMA:
-        return range(6)  # there are few
+        return range(12 if tier == "simt" else 6)  # there are few
     seen, ranks = set(), []
     for rank in range(500):
         os.environ["TILEWRIGHT_PLAN_RANK"] = str(rank)
@@ -119,9 +119,8 @@ def products(tier):
     with few_sms():
         run("matmul", "bfloat16", (1100, 264, 24))
     if tier == "simt":
-        run("batched", "float32", (70, 7, 9))
-        run("batched", "float32", (1200, 7, 9))
-        run("batched", "float32", (1200, 8, 8))
+        for sizes in ((70, 7, 9), (70, 8, 8)):
+            run("batched", "float32", sizes, ranks=range(14))
         for transposed in (False, True):
             run("swiglu", "bfloat16", (1, 264, 200), transposed=transposed)
             run("linear", "float32", (1, 11, 20_003), transposed=transposed, offset=1)

@@ -91,9 +91,8 @@ TW_DEVICE void store_run(const Matrix& matrix, const Position& at, int inside,
 #pragma unroll
   for (int i = 0; i < kCount; ++i) run[i] = static_cast<Out>(values[i]);
   Out* out = element_at<Out>(matrix, at);
-  if (inside == kCount && matrix.col_stride == 1 && is_aligned_for<Run>(out)) {
-    *reinterpret_cast<Run*>(out) = run;
-    return;
+  if (kCount > 1 && inside == kCount && matrix.col_stride == 1 && is_aligned_for<Run>(out)) {
+    return store_aligned(out, run);
   }
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {

@@ -52,18 +52,6 @@ TW_DEVICE auto load_aligned(const T* first) {
   return *reinterpret_cast<const Words<kWidth * sizeof(T)>*>(first);
 }
 
-template <int kWidth, class T>
-TW_DEVICE void store_aligned(T* first, const Packed<T, kWidth>& vector) {
-  auto words = reinterpret<Words<sizeof(vector)>>(vector);
-  if constexpr (sizeof(vector) == kVectorBytes) {  // Left to itself, nvcc may store word by word.
-    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(first)),
-                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-                 : "memory");
-  } else {
-    *reinterpret_cast<decltype(words)*>(first) = words;
-  }
-}
-
 namespace detail {
 
 template <int kWidth, class T>

@@ -8,11 +8,10 @@
 namespace tilewright::ops {
 namespace {
 
-constexpr double kMemoryBytesPerSm = 21;  // with every SM drawing on it
-constexpr double kL2BytesPerSm = 38;      // the same
-constexpr double kPortBytes = 64;         // the most that one SM can take in
-constexpr double kContention = 0.12;      // see overlap
-constexpr double kExposed = 0.17;         // of the shorter of the times on the SMs and in memory
+constexpr double kL2BytesPerSm = 38;  // with every SM drawing on it
+constexpr double kPortBytes = 64;     // the most that one SM can take in
+constexpr double kContention = 0.12;  // see overlap
+constexpr double kExposed = 0.17;     // of the shorter of the times on the SMs and in memory
 constexpr double kStagingKernels = 3500;
 constexpr double kScratchTrips = 2.7;  // to memory and back, with nothing to hide them
 constexpr double kReductionKernel = 5600;
@@ -63,17 +62,6 @@ struct TileCost {
   double epilogue;  // per tile
   bool overlapped;  // an epilogue hides behind the next tile's main loop
 };
-
-// The larger of two times that overlap, but never perfectly.
-double overlap(double first, double second) {
-  const auto [shorter, longer] = std::minmax(first, second);
-  const double ratio = shorter / longer;
-  return longer + kContention * shorter * ratio * ratio;
-}
-
-double rows_inside(std::int64_t rows, int tile_rows) {
-  return static_cast<double>(std::min<std::int64_t>(rows, tile_rows));
-}
 
 double epilogue_per_value(const GemmPlan& plan, const GemmShape& shape) {
   if (plan.cluster_k > 1) return kPerSummedValue * (shape.is_plain() ? 1 : 2);
@@ -141,16 +129,9 @@ TileCost tile_cost(const GemmPlan& plan, const GemmShape& shape) {
     const double stalls = kPerSharedRead * shared_reads + (plan.stages < 4 ? kShallowRing : 0);
     return {(stage + stalls) * lines_per_k, epilogue + kPerTile, kWgmmaTiles[plan.tile].ping_pong};
   }
-  if (plan.family == GemmFamily::Mma) {
-    const MmaTile& tile = kMmaTiles[plan.tile];
-    const double shared_reads = tile.warps_m * tile.warps_n * (tile.warp_rows() + tile.warp_cols());
-    return {(area / 16 * products + 0.5 * shared_reads + 100) * lines_per_k, epilogue + 2000,
-            false};
-  }
-  const FmaTile& tile = kFmaTiles[plan.tile];
-  const double overhead = 2.0 / tile.thread_rows + 8.0 / tile.m + 8.0 / tile.n;
-  return {area / (shape.dtype == DType::Float64 ? 64 : 128) * (1 + overhead), epilogue + 1000,
-          false};
+  const MmaTile& tile = kMmaTiles[plan.tile];
+  const double shared_reads = tile.warps_m * tile.warps_n * (tile.warp_rows() + tile.warp_cols());
+  return {(area / 16 * products + 0.5 * shared_reads + 100) * lines_per_k, epilogue + 2000, false};
 }
 
 // The CTAs that the busiest SM gets.
@@ -217,14 +198,26 @@ std::int64_t count_ctas(const GemmPlan& plan, const GemmShape& shape) {
          plan.splits * plan.cluster_k;
 }
 
+double overlap(double first, double second) {
+  const auto [shorter, longer] = std::minmax(first, second);
+  const double ratio = shorter / longer;
+  return longer + kContention * shorter * ratio * ratio;
+}
+
+double memory_cycles(const GemmShape& shape, const Target& target) {
+  const auto out_bytes =
+      static_cast<double>(shape.batch * shape.m * shape.n * size_of(shape.out_dtype));
+  return (shape.operand_bytes() + out_bytes) / (kMemoryBytesPerSm * target.sm_count);
+}
+
 double estimate_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
+  if (plan.family == GemmFamily::Fma) return fma_cycles(plan, shape, target);
+  if (plan.family == GemmFamily::Direct) return direct_cycles(plan, shape, target);
   const bool is_light = plan.family == GemmFamily::Light;
   const double on_sms =
       is_light ? light_cycles(plan, shape, target) : cycles_in_waves(plan, shape, target);
   const double bandwidth = kMemoryBytesPerSm * target.sm_count;
-  const auto out_bytes =
-      static_cast<double>(shape.batch * shape.m * shape.n * size_of(shape.out_dtype));
-  const double memory = (shape.operand_bytes() + out_bytes) / bandwidth;
+  const double memory = memory_cycles(shape, target);
   double cycles = overlap(on_sms, memory) + kExposed * std::min(on_sms, memory);
   if (!is_light) cycles += kPersistentStart + (plan.cluster_k > 1 ? kClusterSum : 0);
   if (plan.scratch_bytes() > plan.partial_bytes) cycles += kStagingKernels;

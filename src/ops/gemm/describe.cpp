@@ -39,6 +39,7 @@ KernelInfo describe(const GemmPlan& plan, const GemmShape& shape) {
   if (plan.family == GemmFamily::Wgmma && kWgmmaTiles[plan.tile].ping_pong) name += "_pingpong";
   if (plan.cluster_m * plan.cluster_n > 1)
     name += concat("_c", plan.cluster_m, 'x', plan.cluster_n);
+  if (plan.family == GemmFamily::Direct && plan.tile_n > 1) name += "_runs";
   if (plan.family == GemmFamily::Light) name += "_light";
   if (plan.by_pieces) name += "_pieces";
   if (plan.cluster_k > 1) name += concat("_k", plan.cluster_k);

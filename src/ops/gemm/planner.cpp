@@ -116,18 +116,32 @@ void list_vector(const Candidates& candidates) {
                        kVectorBlock);
 }
 
-template <GemmFamily kFamily>
-void list_only_plan(const Candidates& candidates) {
-  candidates.add({.family = kFamily});
+void list_direct(const Candidates& candidates) {
+  for (const int run : {1, kDirectRun}) {
+    const GemmPlan plan{.family = GemmFamily::Direct, .tile_m = 1, .tile_n = run};
+    candidates.add(plan, estimate_cycles(plan, candidates.shape, candidates.target));
+  }
 }
+
+void list_blas(const Candidates& candidates) { candidates.add({.family = GemmFamily::Blas}); }
 
 bool always(const GemmShape& /*shape*/) { return true; }
 
-bool is_too_small_to_tile(const GemmShape& shape) {
-  return shape.k == 0 || (shape.m * shape.n <= 256 && shape.k <= 32 && shape.batch >= 64);
+bool is_vector_shaped(const GemmShape& shape) { return shape.m == 1 || shape.n == 1; }
+
+constexpr std::int64_t kManyMatrices = 64;
+
+bool is_too_small_to_share(const GemmShape& shape) {
+  return shape.k == 0 || (is_vector_shaped(shape) && shape.m * shape.n <= 256 && shape.k <= 32 &&
+                          shape.batch >= kManyMatrices);
 }
 
-bool is_vector_shaped(const GemmShape& shape) { return shape.m == 1 || shape.n == 1; }
+// Small matrices leave most of every tile empty. A few of them stay on the tensor cores even so,
+// unless there is next to nothing to multiply.
+bool may_skip_tiles(const GemmPlan& tiled, const GemmShape& shape) {
+  return tiled.stages > 0 && shape.batch > 1 && shape.k <= 512 &&
+         (tiled.family == GemmFamily::Fma || shape.batch >= kManyMatrices || shape.k <= 4);
+}
 
 bool suits_tensor_cores(const GemmShape& shape) {
   return (size_of(shape.dtype) == 2 ||
@@ -156,14 +170,14 @@ struct KernelEntry {
 
 // The kernel table. The first entry that the target allows, and that has a plan, is taken.
 constexpr std::array kKernels = {
-    KernelEntry{Tier::Cpu, always, list_only_plan<GemmFamily::Blas>, false},
-    KernelEntry{Tier::Simt, is_too_small_to_tile, list_only_plan<GemmFamily::Direct>, false},
+    KernelEntry{Tier::Cpu, always, list_blas, false},
+    KernelEntry{Tier::Simt, is_too_small_to_share, list_direct, false},
     KernelEntry{Tier::Simt, is_vector_shaped, list_vector, true},
     KernelEntry{Tier::Sm100, suits_tcgen05, list_tcgen05, false},
     KernelEntry{Tier::Sm90, suits_tensor_cores, list_hopper, true},
     KernelEntry{Tier::Sm80, suits_tensor_cores, list_mma, true},
     KernelEntry{Tier::Simt, always, list_fma, true},
-    KernelEntry{Tier::Simt, always, list_only_plan<GemmFamily::Direct>, false},
+    KernelEntry{Tier::Simt, always, list_direct, false},
 };
 
 }  // namespace
@@ -179,6 +193,7 @@ GemmPlan plan_gemm(const GemmShape& shape, const Target& target, std::size_t ran
     }
     if (!found.empty()) break;
   }
+  if (may_skip_tiles(found.front().plan, shape)) list_direct({shape, false, target, found});
   if (rank == 0) return std::ranges::min_element(found, {}, &Candidates::Scored::cycles)->plan;
   std::ranges::stable_sort(found, {}, &Candidates::Scored::cycles);
   return found[std::min(rank, found.size() - 1)].plan;

@@ -49,7 +49,7 @@ class Runs {
 template <class T, int kRun>
 TW_DEVICE void multiply_elements(Wide<T> (&sums)[kRun], const GemmProblem& problem,
                                  const Matrix& weights, const Position& at) {
-  constexpr int kAtOnce = kRun == 1 ? 8 : 2;
+  constexpr int kAtOnce = direct_loads_at_once(kRun);
   const T* left = element_at<const T>(problem.a, {at.outer, at.inner, at.row, 0});
   const T* right = element_at<const T>(weights, {at.outer, at.inner, at.col, 0});
 #pragma unroll 1
@@ -179,15 +179,10 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void simt::launch_direct(const GemmLaunch& request) {
-  // Runs share a's loads and the way to them, which pays once there are threads to spare.
-  constexpr int kRun = 4, kResultsPerSm = 1024;
-  const GemmProblem& problem = request.problem;
-  const bool in_runs = problem.n > kRun / 2 && problem.batch() * problem.m * problem.n >
-                                                   kResultsPerSm * request.target.sm_count;
-  with_floating_type(problem.dtype, [&]<class T>(T) {
-    if (!in_runs) return launch_runs<T, 1>(request);
-    if (!has_packed_runs(problem, kRun)) return launch_runs<T, kRun>(request);
-    launch_runs<T, kRun, true>(request);
+  with_floating_type(request.problem.dtype, [&]<class T>(T) {
+    if (request.plan.tile_n == 1) return launch_runs<T, 1>(request);
+    if (!has_packed_runs(request.problem, kDirectRun)) return launch_runs<T, kDirectRun>(request);
+    launch_runs<T, kDirectRun, true>(request);
   });
 }
 

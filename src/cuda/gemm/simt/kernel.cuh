@@ -3,6 +3,7 @@
 
 #include "cuda/gemm/dispatch.cuh"
 #include "cuda/gemm/kernels.hpp"
+#include "cuda/gemm/simt/epilogue.cuh"
 #include "cuda/gemm/simt/loader.cuh"
 #include "cuda/launch.cuh"
 
@@ -14,11 +15,9 @@ struct Params {
   Operand a;
   Operand upper_b;
   Operand lower_b;  ///< the source of the b tile's second half: `up` if gated, else b again
+  Storing storing;
 };
 
-/// A thread owns runs of 4 rows spread over the tile, and a run of 4 columns in each half of it: so
-/// its reads of shared memory are 16 bytes wide and free of conflicts, and in a gated product it
-/// holds both sums of an output.
 template <class T, int kTileIndex>
 class Cta {
  public:
@@ -32,62 +31,70 @@ class Cta {
         shared_(shared),
         tile_(params.scheduler.tile(static_cast<int>(blockIdx.x))),
         first_row_(std::int64_t{tile_.m} * kM),
-        first_col_(std::int64_t{tile_.n} * (params.problem.gated ? kN / 2 : kN)) {
-    constexpr int kLanesN = kThreadsN < 8 ? kThreadsN : 8, kWarpsN = kThreadsN / kLanesN;
-    const int warp = static_cast<int>(threadIdx.x / 32), lane = static_cast<int>(threadIdx.x % 32);
-    row_ = (warp / kWarpsN * (32 / kLanesN) + lane / kLanesN) * kRun;
-    col_ = (warp % kWarpsN * kLanesN + lane % kLanesN) * kRun;
-  }
+        first_col_(std::int64_t{tile_.n} * (params.problem.gated ? kN / 2 : kN)) {}
 
   TW_DEVICE void run() const {
     Sums sums = {};
     multiply(sums);
-    finish(sums);
+    const Epilogue<T, kTileIndex> epilogue(params_.problem,
+                                           {tile_.out_outer, tile_.inner, first_row_, first_col_});
+    epilogue.finish(sums, params_.storing, shared_);
   }
 
  private:
   static constexpr int kRun = Operand::kRun;
   static constexpr int kM = kTile.m, kN = kTile.n, kK = kTile.k;
   static constexpr int kRows = kTile.thread_rows, kCols = FmaTile::kThreadCols;
-  static constexpr int kThreadsN = kN / kCols, kRowSpread = kM / (kRows / kRun);
+  static constexpr int kSlices = kTile.slices, kSteps = kK / kSlices;
+  // A small tile is done with a block long before memory has brought the next.
+  static constexpr int kBlocksAhead = kM * kN <= 4096 ? 4 : 0;
   static constexpr int kPitchA = kM + FmaTile::kPadding, kPitchB = kN + FmaTile::kPadding;
   static constexpr int kStage = kK * (kPitchA + kPitchB);
   using Sums = W[kRows][kCols];
   using Run = Packed<W, kRun>;
 
   /// A thread's operands for one k.
-  struct Slice {
+  struct Fragments {
     Run a[kRows / kRun];
     Run b[2];
   };
 
-  TW_DEVICE void load(Slice& slice, const W* stage, int k) const {
+  TW_DEVICE void load(Fragments& fragments, const W* stage, int step) const {
+    const int k = mine_.slice * kSteps + step;
 #pragma unroll
     for (int i = 0; i < kRows / kRun; ++i) {
-      slice.a[i] = *reinterpret_cast<const Run*>(stage + k * kPitchA + i * kRowSpread + row_);
+      fragments.a[i] =
+          *reinterpret_cast<const Run*>(stage + k * kPitchA + mine_.below(i * kRun) + mine_.row);
     }
 #pragma unroll
     for (int j = 0; j < 2; ++j) {
-      slice.b[j] =
-          *reinterpret_cast<const Run*>(stage + kK * kPitchA + k * kPitchB + j * (kN / 2) + col_);
+      fragments.b[j] = *reinterpret_cast<const Run*>(stage + kK * kPitchA + k * kPitchB +
+                                                     j * (kN / 2) + mine_.col);
     }
   }
 
   // Back and forth, so that each FMA shares an operand with the last and takes it from the register
   // file's reuse cache.
-  static TW_DEVICE void accumulate(Sums& sums, const Slice& slice) {
+  static TW_DEVICE void accumulate(Sums& sums, const Fragments& fragments) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
 #pragma unroll
       for (int step = 0; step < kCols; ++step) {
         const int j = i % 2 == 0 ? step : kCols - 1 - step;
-        sums[i][j] = fma(slice.a[i / kRun][i % kRun], slice.b[j / kRun][j % kRun], sums[i][j]);
+        sums[i][j] =
+            fma(fragments.a[i / kRun][i % kRun], fragments.b[j / kRun][j % kRun], sums[i][j]);
       }
     }
   }
 
-  // Two stages in shared memory and two slices in registers: global loads run a block ahead, and
-  // shared loads one k ahead.
+  // Prefetches go past L1, so those of many CTAs for the same line would queue up at L2.
+  TW_DEVICE bool is_first_to_read(const Matrix& matrix) const {
+    return (tile_.inner == 0 || matrix.inner_stride != 0) &&
+           (tile_.outer == 0 || matrix.outer_stride != 0);
+  }
+
+  // Two stages in shared memory and two sets of fragments in registers: global loads run a block
+  // ahead, and shared loads one k ahead.
   TW_DEVICE void multiply(Sums& sums) const {
     DenseLoader<T, kM, kK, kThreads, kPitchA> a(params_.a, tile_, first_row_);
     DenseLoader<T, kN / 2, kK, kThreads, kPitchB> upper_b(params_.upper_b, tile_, first_col_);
@@ -97,12 +104,19 @@ class Cta {
     const bool packed = a.is_packed() && upper_b.is_packed() && lower_b.is_packed();
     int k_left = static_cast<int>(min(params_.problem.k - std::int64_t{tile_.first_block} * kK,
                                       std::int64_t{tile_.blocks} * kK));
+    const bool leads_a = tile_.n == 0 && is_first_to_read(params_.a.matrix);
+    const bool leads_b = tile_.m == 0 && is_first_to_read(params_.upper_b.matrix);
+    const auto prefetch = [&](int blocks) {
+      if (leads_a) a.prefetch(blocks, k_left);
+      if (leads_b) upper_b.prefetch(blocks, k_left), lower_b.prefetch(blocks, k_left);
+    };
     const auto fetch = [&] {
       if (packed && k_left >= kK) {
         each_loader([](auto& loader) { loader.fetch_packed(); });
       } else {
-        each_loader([&](auto& loader) { loader.fetch_elements(k_left); });
+        each_loader([&](auto& loader) { loader.fetch(k_left); });
       }
+      if constexpr (kBlocksAhead > 0) prefetch(kBlocksAhead);
       k_left -= kK;
     };
     const auto commit = [&](W* stage) {
@@ -113,41 +127,24 @@ class Cta {
     };
 
     int stage = 0;
-    Slice slices[2];
+    Fragments fragments[2];
+#pragma unroll 1
+    for (int block = 0; block < kBlocksAhead && block * kK < k_left; ++block) prefetch(block);
+    wait_for_previous_kernel();
     fetch();
     commit(shared_);
-    load(slices[0], shared_, 0);
+    load(fragments[0], shared_, 0);
 #pragma unroll 1
     while (k_left > -kK) {
       fetch();
 #pragma unroll
-      for (int k = 0; k < kK; ++k) {
-        if (k == kK - 1) {
+      for (int step = 0; step < kSteps; ++step) {
+        if (step == kSteps - 1) {
           stage = kStage - stage;
           commit(shared_ + stage);
         }
-        load(slices[(k + 1) % 2], shared_ + stage, (k + 1) % kK);
-        accumulate(sums, slices[k % 2]);
-      }
-    }
-  }
-
-  TW_DEVICE void finish(const Sums& sums) const {
-    const GemmProblem& problem = params_.problem;
-#pragma unroll 1
-    for (int i = 0; i < kRows; ++i) {
-      Position at{tile_.out_outer, tile_.inner,
-                  first_row_ + row_ + i / kRun * kRowSpread + i % kRun, first_col_ + col_};
-      if (at.row >= problem.m) break;
-      W row[kCols];
-      select_run(row, sums, i);
-      W values[] = {row[0], row[1], row[2], row[3]};
-      const W second[] = {row[4], row[5], row[6], row[7]};
-#pragma unroll 1
-      for (int half = problem.gated; half < 2 && at.col < problem.n; ++half, at.col += kN / 2) {
-        finish_run<T>(problem, at, values, second);
-#pragma unroll
-        for (int e = 0; e < kRun; ++e) values[e] = second[e];
+        load(fragments[(step + 1) % 2], shared_ + stage, (step + 1) % kSteps);
+        accumulate(sums, fragments[step % 2]);
       }
     }
   }
@@ -157,17 +154,14 @@ class Cta {
   WorkTile tile_;
   std::int64_t first_row_;
   std::int64_t first_col_;
-  int row_;  ///< this thread's first, in the tile
-  int col_;
+  ThreadPlace<kTileIndex> mine_;
 };
 
 template <class T, int kTileIndex>
 __global__ void __launch_bounds__(Cta<T, kTileIndex>::kThreads, Cta<T, kTileIndex>::kResident)
     gemm_kernel(const __grid_constant__ Params params) {
   extern __shared__ __align__(16) std::byte shared[];
-  const Cta<T, kTileIndex> cta(params, reinterpret_cast<Wide<T>*>(shared));
-  wait_for_previous_kernel();
-  cta.run();
+  Cta<T, kTileIndex>(params, reinterpret_cast<Wide<T>*>(shared)).run();
 }
 
 template <DType kDType>
@@ -183,8 +177,10 @@ void launch_tiled(const GemmLaunch& request) {
       const Params params{problem,
                           DenseScheduler(problem, request.plan, kTile.k,
                                          request.target.sm_count * kTile.resident(sizeof(T))),
-                          operand(problem.a, problem.m), operand(problem.b, problem.n),
-                          operand(problem.gated ? problem.up : problem.b, problem.n)};
+                          operand(problem.a, problem.m),
+                          operand(problem.b, problem.n),
+                          operand(problem.gated ? problem.up : problem.b, problem.n),
+                          storing_of(problem)};
       launch<gemm_kernel<T, kIndex>>({static_cast<unsigned>(params.scheduler.items()),
                                       kTile.threads(), request.plan.shared_bytes},
                                      request.stream, params);

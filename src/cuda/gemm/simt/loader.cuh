@@ -3,49 +3,68 @@
 
 #include "cuda/gemm/epilogue.cuh"
 #include "cuda/gemm/scheduler.cuh"
+#include "cuda/ptx/cache.cuh"
 
 namespace tilewright::gpu::simt {
 
-/// An operand [rows, k], read in runs of 4 along whichever axis is closer in memory.
+/// An operand [rows, k], read in runs of 4. A load costs L1 a cycle for each line that it touches,
+/// so the lanes always lie along the axis that is closer in memory. A packed run does too, and any
+/// other lies across them.
 struct Operand {
   static constexpr int kRun = 4;
 
   Matrix matrix;
   std::int64_t rows;
-  Major major;
+  std::int64_t run_stride;
+  bool runs_along_k;
   bool packed;  ///< every run is one aligned load
 
   static Operand of(const Matrix& matrix, std::int64_t rows, std::int64_t k, int element_bytes) {
-    const bool along_k = runs_along_rows(matrix, rows, k);
-    const bool packed = along_k ? has_aligned_rows(matrix, rows, k, element_bytes)
-                                : has_aligned_rows(matrix.transposed(), k, rows, element_bytes);
-    return {matrix, rows, along_k ? Major::K : Major::Rows, packed};
+    const bool lanes_along_k = runs_along_rows(matrix, rows, k);
+    const bool packed = lanes_along_k
+                            ? has_aligned_rows(matrix, rows, k, element_bytes)
+                            : has_aligned_rows(matrix.transposed(), k, rows, element_bytes);
+    const bool along_k = lanes_along_k == packed;
+    return {matrix, rows, along_k ? matrix.col_stride : matrix.row_stride, along_k, packed};
   }
 };
 
 /// One thread's share of moving kRows rows, a k-block at a time. Rows past the edge repeat the last
-/// one, which costs no test: their sums are never stored.
+/// ones, which costs no test: their sums are never stored.
 template <class T, int kRows, int kBlockK, int kThreads, int kPitch>
 class DenseLoader {
  public:
   TW_DEVICE DenseLoader(const Operand& operand, const WorkTile& tile, std::int64_t first_row)
-      : operand_(operand),
-        last_row_(static_cast<int>(min(operand.rows - first_row, std::int64_t{kRows}) - 1)) {
+      : operand_(operand) {
+    const int rows = static_cast<int>(min(operand.rows - first_row, std::int64_t{kRows}));
+    const int last_start = operand.runs_along_k ? rows - 1 : (rows - 1) & -kRun;
+    packed_ = operand.packed && (operand.runs_along_k || rows % kRun == 0);
 #pragma unroll
     for (int i = 0; i < kRuns; ++i) {
       const Place at = place(i);
-      sources_[i] = element_at<const T>(operand.matrix,
-                                        {tile.outer, tile.inner, first_row + min(at.row, last_row_),
-                                         std::int64_t{tile.first_block} * kBlockK + at.k});
-      // Opaque, or it would be worked out again for every block.
+      const int row = min(at.row, last_start);
+      sources_[i] =
+          element_at<const T>(operand.matrix, {tile.outer, tile.inner, first_row + row,
+                                               std::int64_t{tile.first_block} * kBlockK + at.k});
       places_[i] = (at.k * kPitch + at.row) * sizeof(Wide<T>);
-      asm volatile("" : "+r"(places_[i]));
+      reaches_[i] = (rows - row) * kBlockK + at.k % kBlockK;
+      // Opaque, or they would be worked out again for every block.
+      asm volatile("" : "+r"(places_[i]), "+r"(reaches_[i]));
     }
   }
 
   /// Whether fetch_packed may be used for whole k-blocks.
-  TW_DEVICE bool is_packed() const {
-    return operand_.packed && (operand_.major == Major::K || last_row_ == kRows - 1);
+  TW_DEVICE bool is_packed() const { return packed_; }
+
+  /// Asks L2 for the block that is `blocks` ahead.
+  TW_DEVICE void prefetch(int blocks, int k_left) const {
+    const int e = operand_.packed ? 0 : static_cast<int>(threadIdx.x % kRun);
+    const std::int64_t offset =
+        blocks * kBlockK * operand_.matrix.col_stride + e * operand_.run_stride;
+#pragma unroll
+    for (int i = 0; i < kRuns; ++i) {
+      if (e < inside(i, k_left - blocks * kBlockK)) ptx::prefetch_to_l2(sources_[i] + offset);
+    }
   }
 
   TW_DEVICE void fetch_packed() {
@@ -55,18 +74,17 @@ class DenseLoader {
     }
   }
 
-  /// Reads element by element, with zeros from `k_left` on.
-  TW_DEVICE void fetch_elements(int k_left) {
-    const bool along_k = operand_.major == Major::K;
-    const std::int64_t stride = along_k ? operand_.matrix.col_stride : operand_.matrix.row_stride;
+  /// Reads any block, with zeros from `k_left` on.
+  TW_DEVICE void fetch(int k_left) {
+    if (packed_ && k_left >= kBlockK) return fetch_packed();
 #pragma unroll
     for (int i = 0; i < kRuns; ++i) {
-      const Place at = place(i);
-      const int inside = along_k ? k_left - at.k : at.k < k_left ? last_row_ + 1 - at.row : 0;
+      const int count = inside(i, k_left);
+      const T* source = sources_[i];
       Run run;
 #pragma unroll
-      for (int e = 0; e < kRun; ++e) {
-        run[e] = has_run() && e < inside ? sources_[i][e * stride] : T{};
+      for (int e = 0; e < kRun; ++e, source += operand_.run_stride) {
+        run[e] = e < count ? *source : T{};
       }
       runs_[i] = reinterpret<Words<sizeof(Run)>>(run);
     }
@@ -84,7 +102,7 @@ class DenseLoader {
       for (int e = 0; e < kRun; ++e) wide[e] = static_cast<Wide<T>>(run[e]);
       auto* destination =
           reinterpret_cast<Wide<T>*>(reinterpret_cast<std::byte*>(tile) + places_[i]);
-      if (operand_.major == Major::K) {
+      if (operand_.runs_along_k) {
 #pragma unroll
         for (int e = 0; e < kRun; ++e) destination[e * kPitch] = wide[e];
       } else {
@@ -107,21 +125,32 @@ class DenseLoader {
 
   static TW_DEVICE bool has_run() { return kAllRuns >= kThreads || threadIdx.x < kAllRuns; }
 
-  // Along k, a warp takes two runs from each of 16 rows: its transposing stores then hit 32 banks.
   TW_DEVICE Place place(int run) const {
-    const unsigned index = threadIdx.x + run * kThreads;
-    if (operand_.major == Major::K) {
-      return {static_cast<int>(index / 2 % kRows),
-              static_cast<int>(index % 2 + index / (2 * kRows) * 2) * kRun};
+    const int index = static_cast<int>(threadIdx.x) + run * kThreads;
+    __builtin_assume(index >= 0);
+    if (!operand_.packed) {
+      return operand_.runs_along_k ? Place{index % kRows, index / kRows * kRun}
+                                   : Place{index / kBlockK * kRun, index % kBlockK};
     }
-    return {static_cast<int>(index % (kRows / kRun)) * kRun,
-            static_cast<int>(index / (kRows / kRun))};
+    // Along k, a warp takes two runs from each of 16 rows: its transposing stores then hit 32
+    // banks.
+    return operand_.runs_along_k
+               ? Place{index / 2 % kRows, (index % 2 + index / (2 * kRows) * 2) * kRun}
+               : Place{index % (kRows / kRun) * kRun, index / (kRows / kRun)};
+  }
+
+  // At least how many elements of a run exist, in a block with `k_left` columns.
+  TW_DEVICE int inside(int run, int k_left) const {
+    const int columns = has_run() ? k_left - static_cast<int>(reaches_[run] % kBlockK) : 0;
+    return operand_.runs_along_k || columns <= 0 ? columns
+                                                 : static_cast<int>(reaches_[run] / kBlockK);
   }
 
   const Operand& operand_;
-  int last_row_;  ///< counted from the first; negative if they all lie past the edge
+  bool packed_;
   const T* sources_[kRuns];
-  unsigned places_[kRuns];  ///< in bytes, from the start of the tile
+  unsigned places_[kRuns];   ///< in bytes, from the start of the tile
+  unsigned reaches_[kRuns];  ///< the rows from a run's first to the edge, times kBlockK, plus its k
   Words<sizeof(Run)> runs_[kRuns];
 };
 
