@@ -1,5 +1,5 @@
 // The cost model's part for the FMA and direct kernels, in the same units. It is fitted to an
-// H100's timings of every plan for 2,500 random products and batches.
+// H100's timings of every plan for 2,400 random products and batches.
 #include <cmath>
 
 #include "ops/gemm/cost_model.hpp"
@@ -8,33 +8,33 @@ namespace tilewright::ops {
 namespace {
 
 // The FMA kernel. A CTA has a warp for each scheduler, so these count one thread's work.
-constexpr double kFmaStart = 4000;
-constexpr double kFmaCta = 970;
-constexpr double kFmaWait = 380;       // for each block, unless other CTAs hide it
-constexpr double kSharedReads = 0.55;  // for each FMA, if a thread had one row
-constexpr double kLoadedValue = 12;
-constexpr double kUnpackedValue = 6.1;    // more
-constexpr double kTransposedValue = 7.7;  // more
-constexpr double kFloat64 = 2.8;
-constexpr double kStoredInLines = 19;  // for each sum, beyond storing it in an aligned run
-constexpr double kStoredByRows = 34;
-constexpr double kSwappedResult = 0.96;  // an SM's time for each, in the memory system
-constexpr double kFmaReduction = 4600;
-constexpr double kFmaPerSplit = 92;
-constexpr double kFmaScratchTrips = 1.1;
+constexpr double kFmaStart = 2200;
+constexpr double kFmaCta = 1300;
+constexpr double kFmaWait = 660;       // for each block, unless other CTAs hide it
+constexpr double kSharedReads = 0.36;  // for each FMA, if a thread had one row
+constexpr double kLoadedValue = 22;
+constexpr double kUnpackedValue = 6.9;    // more
+constexpr double kTransposedValue = 7.5;  // more
+constexpr double kFloat64 = 1.9;
+constexpr double kStoredInLines = 42;  // for each sum, beyond storing it in an aligned run
+constexpr double kStoredByRows = 52;
+constexpr double kSwappedResult = 1.7;  // an SM's time for each, in the memory system
+constexpr double kFmaReduction = 6300;
+constexpr double kFmaPerSplit = 120;
+constexpr double kFmaScratchTrips = 0.53;
 
 // The direct kernel: a warp's cycles on an SM.
-constexpr double kDirectStart = 1400;
-constexpr double kDirectWarp = 73;
-constexpr double kLoneStep = 6.3;  // for each k
-constexpr double kRunStep = 13;
-constexpr double kPackedStep = 3.1;
-constexpr double kPerLine = 0.54;  // that a load touches
-constexpr double kDirectWait = 960;
+constexpr double kDirectStart = 940;
+constexpr double kDirectWarp = 100;
+constexpr double kLoneStep = 7.5;  // for each k
+constexpr double kRunStep = 16;
+constexpr double kPackedStep = 4.3;
+constexpr double kPerLine = 0.79;  // that a load touches
+constexpr double kDirectWait = 1000;
 constexpr double kDirectWarpsPerSm = 32;
 
-constexpr double kMemoryShortfall = 2.3;  // neither keeps enough loads in flight to fill memory
-constexpr double kExposed = 0.3;
+constexpr double kMemoryShortfall = 1.4;  // neither keeps enough loads in flight to fill memory
+constexpr double kExposed = 0.48;
 
 bool is_packed(const MatrixForm& form) {
   return form.along_rows ? form.aligned_rows : form.aligned_columns;
