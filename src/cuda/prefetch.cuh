@@ -1,8 +1,6 @@
 // Asking for memory well before it is needed.
 #pragma once
 
-#include <cstring>
-
 #include "cuda/element.cuh"
 #include "cuda/ptx/cache.cuh"
 
@@ -33,15 +31,12 @@ inline constexpr int kCacheLineBytes = 128;
 TW_DEVICE void resolve_early(const void* address) { ptx::prefetch_to_l2(address); }
 
 /// 16 bytes of something that is read once, and so should displace nothing from the caches.
-template <class T>
-TW_DEVICE Packed<T, 16 / sizeof(T)> load_once(const T* source) {
-  uint4 bits;
+TW_DEVICE Words<16> load_once(const void* source) {
+  Words<16> words;
   asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
-               : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "l"(source), "l"(ptx::cache_policy(true)));
-  Packed<T, 16 / sizeof(T)> run;
-  memcpy(&run, &bits, sizeof bits);
-  return run;
+  return words;
 }
 
 }  // namespace tilewright::gpu

@@ -80,6 +80,19 @@ void list_fma(const Candidates& candidates) {
   }
 }
 
+// Enough CTAs to keep memory busy, provided that each thread has a few loads to make.
+std::int64_t vector_splits(const GemmShape& shape, int lanes, std::int64_t ctas,
+                           const Target& target) {
+  if (shape.b.along_rows) {
+    const int per_load = shape.b.aligned_rows ? 16 / size_of(shape.dtype) : 2;
+    return std::min(6 * target.sm_count / ctas, shape.k / (16 * lanes * per_load));
+  }
+  // The second kernel costs as much as a few trips to memory.
+  const int loads_at_once = shape.b.aligned_columns ? 8 : 4;
+  const std::int64_t trips = shape.k / (loads_at_once * kVectorThreads / lanes);
+  return trips < 4 ? 1 : std::min(3 * target.sm_count / ctas, trips);
+}
+
 void list_vector(const Candidates& candidates) {
   const GemmShape& shape = candidates.shape;
   if (shape.m != 1) return;
@@ -105,13 +118,9 @@ void list_vector(const Candidates& candidates) {
                       .tile_n = shape.gated ? 2 * outputs : outputs,
                       .b = {along_k ? Major::K : Major::Rows}};
 
-  // Enough CTAs to keep memory busy, provided that each thread has a few loads to make.
-  constexpr std::int64_t kMostSplits = 1024, kFewestLoads = 16;
-  const std::int64_t k_per_pass = !along_k               ? kVectorThreads / lanes
-                                  : shape.b.aligned_rows ? lanes * 16 / bytes
-                                                         : 2 * lanes;
-  const std::int64_t splits = std::min({6 * candidates.target.sm_count / count_ctas(plan, shape),
-                                        shape.k / (kFewestLoads * k_per_pass), kMostSplits});
+  constexpr std::int64_t kMostSplits = 1024;
+  const std::int64_t splits = std::min(
+      vector_splits(shape, lanes, count_ctas(plan, shape), candidates.target), kMostSplits);
   candidates.add_split(plan, shape.gated ? 1 : std::max(splits, shape.k / kMostIn32Bits + 1),
                        kVectorBlock);
 }

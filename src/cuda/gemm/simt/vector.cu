@@ -22,6 +22,8 @@ struct Params {
 template <class T>
 constexpr int kRun = 16 / sizeof(T);
 
+using Loaded = Words<16>;
+
 constexpr int kWarps = kVectorThreads / 32;
 
 // Loads in flight for each thread.
@@ -72,15 +74,16 @@ TW_DEVICE Wide<T> dot(const Params& params, const T* row, std::int64_t row_step,
   const int step = params.lanes * kRun<T>;
   const int packed_length = params.packed ? length - length % kRun<T> : 0;
   W sums[2] = {};
-  const auto run_of = [&](int k) { return *reinterpret_cast<const Run*>(vector + k); };
-  const auto add = [&](const Run& run, const Run x, W& sum) {
+  const auto run_of = [&](int k) { return *reinterpret_cast<const Loaded*>(vector + k); };
+  const auto add = [&](const Loaded& values, const Loaded& factors, W& sum) {
+    const Run run = reinterpret<Run>(values), x = reinterpret<Run>(factors);
 #pragma unroll
     for (int e = 0; e < kRun<T>; ++e) sum = fma(W(run[e]), W(x[e]), sum);
   };
   int k = lane * kRun<T>;
 #pragma unroll 1
   for (; packed_length - k > (kDepth - 1) * step; k += kDepth * step) {
-    Run runs[kDepth];
+    Loaded runs[kDepth];
 #pragma unroll
     for (int i = 0; i < kDepth; ++i) runs[i] = load_once(row + k + i * step);
 #pragma unroll
@@ -88,8 +91,8 @@ TW_DEVICE Wide<T> dot(const Params& params, const T* row, std::int64_t row_step,
   }
   load_ahead<kDepth / 2>(
       k, packed_length, step,
-      [&](int at) { return Term<Run, Run>{load_once(row + at), run_of(at)}; },
-      [&](const Term<Run, Run>& term) { add(term.values, term.factors, sums[0]); });
+      [&](int at) { return Term<Loaded, Loaded>{load_once(row + at), run_of(at)}; },
+      [&](const Term<Loaded, Loaded>& term) { add(term.values, term.factors, sums[0]); });
   Walk<T> values(row, row_step, packed_length + lane, params.lanes);
   Walk<T> factors(vector, params.problem.a.col_stride, packed_length + lane, params.lanes);
   load_ahead<kDepth>(
@@ -181,27 +184,29 @@ __global__ void __launch_bounds__(kVectorThreads)
     using Run = Packed<T, kRun<T>>;
     Walk<T> values(source, matrix.col_stride, group, groups);
     Walk<T> factors(vector, problem.a.col_stride, group, groups);
-    const auto add_up = [&]<int kLoads>(Constant<kLoads>, auto&& load) {
-      load_ahead<kLoads>(
-          group, mine < rows ? length : 0, groups,
-          [&](int) { return Term<Run, T>{load(values.next()), *factors.next()}; },
-          [&](const Term<Run, T>& term) {
+    const int end = mine < rows ? length : 0;
+    const auto add = [&](const Run& run, T factor) {
 #pragma unroll
-            for (int e = 0; e < kRun<T>; ++e)
-              sums[e] = fma(W(term.values[e]), W(term.factors), sums[e]);
-          });
+      for (int e = 0; e < kRun<T>; ++e) sums[e] = fma(W(run[e]), W(factor), sums[e]);
     };
     if (packed) {
-      add_up(Constant<kDepth>{}, [](const T* first) { return load_once(first); });
+      load_ahead<kDepth>(
+          group, end, groups,
+          [&](int) { return Term<Loaded, T>{load_once(values.next()), *factors.next()}; },
+          [&](const Term<Loaded, T>& term) { add(reinterpret<Run>(term.values), term.factors); });
     } else {
-      add_up(Constant<kDepth / 2>{}, [&](const T* first) {
-        Run run{};
+      const auto gather = [&](int) {
+        Term<Run, T> term{{}, *factors.next()};
+        Walk<T> across(values.next(), matrix.row_stride, 0, spread);
 #pragma unroll
         for (int e = 0; e < kRun<T>; ++e) {
-          if (mine + e * spread < rows) run[e] = first[e * spread * matrix.row_stride];
+          const T* value = across.next();
+          if (mine + e * spread < rows) term.values[e] = *value;
         }
-        return run;
-      });
+        return term;
+      };
+      load_ahead<kDepth / 2>(group, end, groups, gather,
+                             [&](const Term<Run, T>& term) { add(term.values, term.factors); });
     }
 
 #pragma unroll 1
