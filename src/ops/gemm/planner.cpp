@@ -42,7 +42,8 @@ void list_tcgen05(const Candidates& candidates) {
 void list_mma(const Candidates& candidates) {
   const GemmShape& shape = candidates.shape;
   const Target& target = candidates.target;
-  // Two stages cover a hit in L2, which is the rule only where L2 is large, as on 8.9.
+  // With two stages a copy has as little as a quarter of a block's time. That covers a hit in L2,
+  // which is the rule only where L2 is large, as on 8.9.
   const int fewest_stages = target.l2_cache_size >= std::int64_t{32} << 20 ? 2 : 3;
   for (int index = 0; index < std::ssize(kMmaTiles); ++index) {
     const MmaTile& tile = kMmaTiles[index];
@@ -148,7 +149,8 @@ bool is_too_small_to_share(const GemmShape& shape) {
 // Small matrices leave most of every tile empty. A few of them stay on the tensor cores even so,
 // unless there is next to nothing to multiply.
 bool may_skip_tiles(const GemmPlan& tiled, const GemmShape& shape) {
-  return tiled.stages > 0 && shape.batch > 1 && shape.k <= 512 &&
+  return tiled.stages > 0 && tiled.family != GemmFamily::Tcgen05 && shape.batch > 1 &&
+         shape.k <= 512 &&
          (tiled.family == GemmFamily::Fma || shape.batch >= kManyMatrices || shape.k <= 4);
 }
 
@@ -177,7 +179,8 @@ struct KernelEntry {
   bool may_swap;
 };
 
-// The kernel table. The first entry that the target allows, and that has a plan, is taken.
+// The kernel table. The first entry that the target allows, and that has a plan, is taken. For
+// a batch, the direct kernel may then compete with it.
 constexpr std::array kKernels = {
     KernelEntry{Tier::Cpu, always, list_blas, false},
     KernelEntry{Tier::Simt, is_too_small_to_share, list_direct, false},

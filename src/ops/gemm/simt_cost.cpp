@@ -8,6 +8,7 @@ namespace tilewright::ops {
 namespace {
 
 // The FMA kernel. A CTA has a warp for each scheduler, so these count one thread's work.
+static_assert(std::ranges::all_of(kFmaTiles, [](FmaTile tile) { return tile.threads() == 128; }));
 constexpr double kFmaStart = 2200;
 constexpr double kFmaCta = 1300;
 constexpr double kFmaWait = 660;       // for each block, unless other CTAs hide it
@@ -56,8 +57,9 @@ double load_cycles(const MatrixForm& form, std::int64_t all_rows, int rows, cons
 double store_cycles(const GemmPlan& plan, const GemmShape& shape, const FmaTile& tile) {
   if (tile.slices > 1) return 0;
   const bool keeps_sums =
-      plan.splits > 1 || (size_of(shape.out_dtype) >= 4 && shape.activation == Activation::None &&
-                          !shape.gated && !shape.has_residual && !shape.further_results);
+      plan.splits > 1 ||
+      (size_of(shape.out_dtype) >= 4 && shape.activation == Activation::None && !shape.gated &&
+       !shape.has_residual && !shape.further_results && !shape.strided_bias);
   const bool in_runs = shape.n % 4 == 0 && (plan.splits > 1 || shape.out.aligned_rows);
   const double per_sum = plan.swapped || !keeps_sums ? kStoredByRows : in_runs ? 0 : kStoredInLines;
   return per_sum * tile.m * tile.n / tile.threads();
