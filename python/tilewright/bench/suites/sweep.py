@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from random import Random
 
 from tilewright.bench.spec import Case, Row, Suite
@@ -27,6 +28,10 @@ def products(count: int, seed: int) -> list[Matmul]:
     return [draw(granule=8 if index % 2 else 1) for index in range(count)]
 
 
+def in_float32(cases: list[Matmul], precision: str) -> list[Matmul]:
+    return [replace(case, dtype="float32", precision=precision) for case in cases]
+
+
 def factorisations(count: int, seed: int) -> list[Case]:
     """Batches of up to 8 Mi elements. Half of them form Q."""
     random = Random(seed)
@@ -40,6 +45,8 @@ def factorisations(count: int, seed: int) -> list[Case]:
 
 ROWS = [
     Row("matmul-sweep", "random products", "cuBLAS", products(200, 0), floor=1, floor_of_each=0.7),
+    Row("fp32-sweep", "random products, fp32", "cuBLAS FP32", in_float32(products(100, 1), "fp32")),
+    Row("tf32-sweep", "random products, tf32", "cuBLAS TF32", in_float32(products(100, 2), "tf32")),
     Row("qr-sweep", "random batches", "PyTorch", factorisations(40, 0), floor=1, floor_of_each=1),
 ]
 
