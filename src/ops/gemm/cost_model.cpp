@@ -210,6 +210,12 @@ double memory_cycles(const GemmShape& shape, const Target& target) {
   return (shape.operand_bytes() + out_bytes) / (kMemoryBytesPerSm * target.sm_count);
 }
 
+double staging_cycles(const GemmPlan& plan, const Target& target) {
+  const auto bytes = static_cast<double>(plan.scratch_bytes() - plan.partial_bytes);
+  if (bytes == 0) return 0;
+  return kStagingKernels + kScratchTrips * bytes / (kMemoryBytesPerSm * target.sm_count);
+}
+
 double estimate_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
   if (plan.family == GemmFamily::Fma) return fma_cycles(plan, shape, target);
   if (plan.family == GemmFamily::Direct) return direct_cycles(plan, shape, target);
@@ -220,9 +226,9 @@ double estimate_cycles(const GemmPlan& plan, const GemmShape& shape, const Targe
   const double memory = memory_cycles(shape, target);
   double cycles = overlap(on_sms, memory) + kExposed * std::min(on_sms, memory);
   if (!is_light) cycles += kPersistentStart + (plan.cluster_k > 1 ? kClusterSum : 0);
-  if (plan.scratch_bytes() > plan.partial_bytes) cycles += kStagingKernels;
+  cycles += staging_cycles(plan, target);
   if (plan.splits > 1) cycles += kReductionKernel + kPerSplit * plan.splits;
-  return cycles + kScratchTrips * static_cast<double>(plan.scratch_bytes()) / bandwidth;
+  return cycles + kScratchTrips * static_cast<double>(plan.partial_bytes) / bandwidth;
 }
 
 }  // namespace tilewright::ops

@@ -23,6 +23,9 @@ double overlap(double first, double second);
 /// For reading the operands and writing the result once.
 double memory_cycles(const GemmShape& shape, const Target& target);
 
+/// For the plan's copies of its operands.
+double staging_cycles(const GemmPlan& plan, const Target& target);
+
 inline double rows_inside(std::int64_t rows, int tile_rows) {
   return static_cast<double>(std::min<std::int64_t>(rows, tile_rows));
 }

@@ -65,19 +65,37 @@ void list_mma(const Candidates& candidates) {
   }
 }
 
+// The FMA kernel reads any strides, but a large product is quicker on an aligned copy.
+GemmPlan with_aligned_operands(GemmPlan plan, const GemmShape& shape) {
+  const auto copy_of = [&](const MatrixForm& form, std::int64_t rows) {
+    const bool is_misaligned = form.in_lines && !form.aligned_rows && !form.aligned_columns;
+    return is_misaligned ? plan_operand(shape, form, rows, true, false, false) : OperandPlan{};
+  };
+  plan.a = copy_of(shape.a, shape.m);
+  plan.b = copy_of(shape.b, shape.n);
+  if (shape.gated) plan.up = copy_of(shape.up, shape.n);
+  return plan;
+}
+
 void list_fma(const Candidates& candidates) {
-  const int bytes = size_of(candidates.shape.dtype);
+  constexpr std::int64_t kWorthCopying = 128;  // how often each value must be used
+  const GemmShape& shape = candidates.shape;
+  const int bytes = size_of(shape.dtype);
+  const bool may_copy = bytes == 4 && std::min({shape.m, shape.n, shape.k}) >= kWorthCopying;
   for (int index = 0; index < std::ssize(kFmaTiles); ++index) {
     const FmaTile& tile = kFmaTiles[index];
     if (!tile.fits(bytes)) continue;
-    candidates.add_tiled({.family = GemmFamily::Fma,
-                          .tile = index,
-                          .tile_m = tile.m,
-                          .tile_n = tile.n,
-                          .stages = 2,
-                          .shared_bytes = static_cast<std::size_t>(tile.shared_elements()) *
-                                          candidates.shape.sum_bytes()},
-                         tile.k, tile.resident(bytes));
+    const GemmPlan plan{
+        .family = GemmFamily::Fma,
+        .tile = index,
+        .tile_m = tile.m,
+        .tile_n = tile.n,
+        .stages = 2,
+        .shared_bytes = static_cast<std::size_t>(tile.shared_elements()) * shape.sum_bytes()};
+    candidates.add_tiled(plan, tile.k, tile.resident(bytes));
+    if (!may_copy || tile.slices > 1) continue;
+    const GemmPlan staged = with_aligned_operands(plan, shape);
+    if (staged.scratch_bytes() > 0) candidates.add_tiled(staged, tile.k, tile.resident(bytes));
   }
 }
 

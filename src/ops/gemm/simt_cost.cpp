@@ -47,7 +47,9 @@ double with_memory(double on_sms, double stores, const GemmShape& shape, const T
 }
 
 // Moving a k-block of one side of a tile to shared memory.
-double load_cycles(const MatrixForm& form, std::int64_t all_rows, int rows, const FmaTile& tile) {
+double load_cycles(const MatrixForm& source, const OperandPlan& how, std::int64_t all_rows,
+                   int rows, const FmaTile& tile) {
+  const MatrixForm form = how.staged_bytes > 0 ? MatrixForm{} : source;
   const double more = !is_packed(form)  ? kUnpackedValue * rows
                       : form.along_rows ? kTransposedValue * rows_inside(all_rows, rows)
                                         : 0;
@@ -72,18 +74,23 @@ double fma_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& ta
   const double fmas = 1.0 * tile.m * tile.n * tile.k / tile.threads();
   const double block = fmas * (1 + kSharedReads / tile.thread_rows) *
                            (shape.dtype == DType::Float64 ? kFloat64 : 1) +
-                       load_cycles(shape.a, shape.m, tile.m, tile) +
-                       load_cycles(shape.b, shape.product_cols(), tile.n, tile);
+                       load_cycles(shape.a, plan.a, shape.m, tile.m, tile) +
+                       load_cycles(shape.b, plan.b, shape.product_cols(), tile.n, tile);
   const auto blocks = static_cast<double>(ceil_div(plan.k_per_split, tile.k));
   const double own_time = kFmaCta + blocks * block + store_cycles(plan, shape, tile);
 
   const double share = static_cast<double>(count_ctas(plan, shape)) / target.sm_count;
-  const double per_sm = std::ceil(share);
-  const double rounds = std::ceil(per_sm / tile.resident(size_of(shape.dtype)));
-  const double on_sms = overlap(per_sm * own_time, rounds * (own_time + blocks * kFmaWait));
+  const double resident = tile.resident(size_of(shape.dtype));
+  const double full_rounds = std::ceil(share / resident) - 1;
+  const auto round_of = [&](double ctas) {
+    return overlap(ctas * own_time, own_time + blocks * kFmaWait);
+  };
+  const double on_sms =
+      full_rounds * round_of(resident) + round_of(std::ceil(share) - full_rounds * resident);
   const double results = share * rows_inside(shape.m, tile.m) * rows_inside(shape.n, tile.n);
   const double cycles =
-      kFmaStart + with_memory(on_sms, plan.swapped ? kSwappedResult * results : 0, shape, target);
+      kFmaStart + staging_cycles(plan, target) +
+      with_memory(on_sms, plan.swapped ? kSwappedResult * results : 0, shape, target);
   if (plan.splits == 1) return cycles;
   return cycles + kFmaReduction + kFmaPerSplit * plan.splits +
          kFmaScratchTrips * static_cast<double>(plan.partial_bytes) /
