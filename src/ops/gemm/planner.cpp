@@ -77,6 +77,18 @@ GemmPlan with_aligned_operands(GemmPlan plan, const GemmShape& shape) {
   return plan;
 }
 
+// Its tiles take so long that splitting K also pays where it evens out a few rounds of them.
+void add_fma(const Candidates& candidates, const GemmPlan& plan) {
+  constexpr std::int64_t kLongSum = 1024, kFewRounds = 4;
+  const FmaTile& tile = kFmaTiles[plan.tile];
+  const int resident = tile.resident(size_of(candidates.shape.dtype));
+  candidates.add_tiled(plan, tile.k, resident);
+  const std::int64_t rounds =
+      count_ctas(plan, candidates.shape) / resident / candidates.target.sm_count;
+  if (rounds == 0 || rounds >= kFewRounds || candidates.shape.k < kLongSum) return;
+  for (const int splits : {2, 3}) candidates.add_split(plan, splits, tile.k);
+}
+
 void list_fma(const Candidates& candidates) {
   constexpr std::int64_t kWorthCopying = 128;  // how often each value must be used
   const GemmShape& shape = candidates.shape;
@@ -92,10 +104,10 @@ void list_fma(const Candidates& candidates) {
         .tile_n = tile.n,
         .stages = 2,
         .shared_bytes = static_cast<std::size_t>(tile.shared_elements()) * shape.sum_bytes()};
-    candidates.add_tiled(plan, tile.k, tile.resident(bytes));
+    add_fma(candidates, plan);
     if (!may_copy || tile.slices > 1) continue;
     const GemmPlan staged = with_aligned_operands(plan, shape);
-    if (staged.scratch_bytes() > 0) candidates.add_tiled(staged, tile.k, tile.resident(bytes));
+    if (staged.scratch_bytes() > 0) add_fma(candidates, staged);
   }
 }
 

@@ -1,5 +1,5 @@
 // The cost model's part for the FMA and direct kernels, in the same units. It is fitted to an
-// H100's timings of every plan for 2,400 random products and batches.
+// H100's timings of the best few dozen plans for 2,900 random products and batches.
 #include <cmath>
 
 #include "ops/gemm/cost_model.hpp"
@@ -9,33 +9,34 @@ namespace {
 
 // The FMA kernel. A CTA has a warp for each scheduler, so these count one thread's work.
 static_assert(std::ranges::all_of(kFmaTiles, [](FmaTile tile) { return tile.threads() == 128; }));
-constexpr double kFmaStart = 2200;
-constexpr double kFmaCta = 1300;
-constexpr double kFmaWait = 660;       // for each block, unless other CTAs hide it
-constexpr double kSharedReads = 0.36;  // for each FMA, if a thread had one row
-constexpr double kLoadedValue = 22;
-constexpr double kUnpackedValue = 6.9;    // more
-constexpr double kTransposedValue = 7.5;  // more
-constexpr double kFloat64 = 1.9;
-constexpr double kStoredInLines = 42;  // for each sum, beyond storing it in an aligned run
-constexpr double kStoredByRows = 52;
-constexpr double kSwappedResult = 1.7;  // an SM's time for each, in the memory system
-constexpr double kFmaReduction = 6300;
-constexpr double kFmaPerSplit = 120;
-constexpr double kFmaScratchTrips = 0.53;
+constexpr double kFmaStart = 2400;
+constexpr double kFmaCta = 1200;
+constexpr double kFmaWait = 420;    // for each block, unless other CTAs hide it
+constexpr double kCrowding = 0.63;  // of a last round's CTAs: an SM frees all of its places at once
+constexpr double kSharedReads = 1.4;  // for each FMA, if a thread had one row
+constexpr double kLoadedValue = 14;
+constexpr double kUnpackedRow = 60;       // more for each row of a block, which straddles sectors
+constexpr double kTransposedValue = 3.6;  // more
+constexpr double kFloat64 = 2.4;
+constexpr double kStoredInLines = 35;  // for each sum, beyond storing it in an aligned run
+constexpr double kStoredByRows = 44;
+constexpr double kSwappedResult = 2.1;  // an SM's time for each, in the memory system
+constexpr double kFmaReduction = 4300;
+constexpr double kFmaPerSplit = 80;
+constexpr double kFmaScratchTrips = 1;
 
 // The direct kernel: a warp's cycles on an SM.
-constexpr double kDirectStart = 940;
-constexpr double kDirectWarp = 100;
-constexpr double kLoneStep = 7.5;  // for each k
-constexpr double kRunStep = 16;
-constexpr double kPackedStep = 4.3;
+constexpr double kDirectStart = 1000;
+constexpr double kDirectWarp = 93;
+constexpr double kLoneStep = 7.2;  // for each k
+constexpr double kRunStep = 17;
+constexpr double kPackedStep = 4.8;
 constexpr double kPerLine = 0.79;  // that a load touches
-constexpr double kDirectWait = 1000;
+constexpr double kDirectWait = 900;
 constexpr double kDirectWarpsPerSm = 32;
 
 constexpr double kMemoryShortfall = 1.4;  // neither keeps enough loads in flight to fill memory
-constexpr double kExposed = 0.48;
+constexpr double kExposed = 0.42;
 
 bool is_packed(const MatrixForm& form) {
   return form.along_rows ? form.aligned_rows : form.aligned_columns;
@@ -50,10 +51,9 @@ double with_memory(double on_sms, double stores, const GemmShape& shape, const T
 double load_cycles(const MatrixForm& source, const OperandPlan& how, std::int64_t all_rows,
                    int rows, const FmaTile& tile) {
   const MatrixForm form = how.staged_bytes > 0 ? MatrixForm{} : source;
-  const double more = !is_packed(form)  ? kUnpackedValue * rows
-                      : form.along_rows ? kTransposedValue * rows_inside(all_rows, rows)
-                                        : 0;
-  return (kLoadedValue * rows + more) * tile.k / tile.threads();
+  const bool packed = is_packed(form), transposed = packed == form.along_rows;
+  const double more = (transposed ? kTransposedValue * tile.k : 0) + (packed ? 0 : kUnpackedRow);
+  return (kLoadedValue * rows * tile.k + more * rows_inside(all_rows, rows)) / tile.threads();
 }
 
 double store_cycles(const GemmPlan& plan, const GemmShape& shape, const FmaTile& tile) {
@@ -85,8 +85,9 @@ double fma_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& ta
   const auto round_of = [&](double ctas) {
     return overlap(ctas * own_time, own_time + blocks * kFmaWait);
   };
-  const double on_sms =
-      full_rounds * round_of(resident) + round_of(std::ceil(share) - full_rounds * resident);
+  const double spread = std::ceil(share) - full_rounds * resident;
+  const double last = full_rounds == 0 ? spread : std::lerp(spread, resident, kCrowding);
+  const double on_sms = full_rounds * round_of(resident) + round_of(last);
   const double results = share * rows_inside(shape.m, tile.m) * rows_inside(shape.n, tile.n);
   const double cycles =
       kFmaStart + staging_cycles(plan, target) +
