@@ -79,7 +79,7 @@ GemmPlan with_aligned_operands(GemmPlan plan, const GemmShape& shape) {
 
 // Its tiles take so long that splitting K also pays where it evens out a few rounds of them.
 void add_fma(const Candidates& candidates, const GemmPlan& plan) {
-  constexpr std::int64_t kLongSum = 1024, kFewRounds = 4;
+  constexpr std::int64_t kLongSum = 1024, kFewRounds = 3;
   const FmaTile& tile = kFmaTiles[plan.tile];
   const int resident = tile.resident(size_of(candidates.shape.dtype));
   candidates.add_tiled(plan, tile.k, resident);
