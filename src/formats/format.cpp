@@ -21,8 +21,12 @@ FormatRoutines routines_of(QuantizedFormat format) {
   switch (format) {
     case QuantizedFormat::Nvfp4:
       return {nvfp4::quantize, nvfp4::dequantize, nvfp4::decode_row};
+    case QuantizedFormat::Mxfp4:
+    case QuantizedFormat::Fp8:
+    case QuantizedFormat::Int4:
+      break;
   }
-  throw Error("a format was not checked");
+  throw Error(concat("no conversion of ", name_of(format), " is in this build"));
 }
 
 }  // namespace tilewright

@@ -1,7 +1,7 @@
 // The table of quantized formats. Code outside a format's own folder takes its sizes from here.
 #pragma once
 
-#include <algorithm>
+#include <array>
 
 #include "tilewright/quantize.hpp"
 
@@ -10,9 +10,12 @@ namespace tilewright {
 struct FormatInfo {
   std::string_view name;
   int bits;           ///< of a code
-  int block;          ///< the values along k that share a scale
-  DType scale_dtype;  ///< as stored: an 8-bit float is its byte
+  int block;          ///< k is a multiple of this: in NVFP4 and MXFP4, the values under one scale
+  DType scale_dtype;  ///< as stored: an 8-bit float is its byte, and float16 may stand for bfloat16
   bool has_zero_points;
+
+  int block_shape_count = 0;
+  std::array<BlockShape, 4> block_shapes{};  ///< the default first; sides are powers of two
 
   constexpr int codes_per_byte() const { return 8 / bits; }
 };
@@ -20,10 +23,19 @@ struct FormatInfo {
 /// A switch, so that the compiler reports a missing row. A value that was cast from some other
 /// number has 0 bits, and every op refuses it.
 constexpr FormatInfo info_of(QuantizedFormat format) {
+  constexpr std::int64_t kAll = BlockShape::kWhole;
+  // clang-format off
   switch (format) {
     case QuantizedFormat::Nvfp4:
-      return {"nvfp4", 4, 16, DType::UInt8, false};
+      return {"nvfp4", 4, 16, DType::UInt8,    false, 1, {{{1, 16}}}};
+    case QuantizedFormat::Mxfp4:
+      return {"mxfp4", 4, 32, DType::UInt8,    false, 1, {{{1, 32}}}};
+    case QuantizedFormat::Fp8:
+      return {"fp8",   8, 1,  DType::Float32,  false, 4, {{{1, kAll}, {1, 128}, {128, 128}, {kAll, kAll}}}};
+    case QuantizedFormat::Int4:
+      return {"int4",  4, 8,  DType::BFloat16, true,  4, {{{1, 128}, {1, 64}, {1, 32}, {1, kAll}}}};
   }
+  // clang-format on
   return {"invalid", 0, 0, DType::UInt8, false};
 }
 
@@ -34,13 +46,7 @@ inline constexpr int kFormatCount = [] {
   return count;
 }();
 
-/// Blocks are powers of two, so cutting k at a multiple of this splits no block of any format.
-inline constexpr int kLargestBlock = [] {
-  int block = 1;
-  for (int index = 0; index < kFormatCount; ++index) {
-    block = std::max(block, info_of(static_cast<QuantizedFormat>(index)).block);
-  }
-  return block;
-}();
+/// Cutting k at a multiple of this splits no block of any format, but one that is a whole row.
+inline constexpr int kLargestBlock = 128;
 
 }  // namespace tilewright

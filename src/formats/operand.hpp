@@ -30,6 +30,9 @@ class Input {
     return quantized_ != nullptr ? std::optional(quantized_->format) : std::nullopt;
   }
 
+  /// One of its format's, if it is quantized.
+  BlockShape block() const { return block_; }
+
   /// Whether writing `out` may change it.
   bool may_overlap(const TensorView& out) const;
 
@@ -44,10 +47,22 @@ class Input {
   const TensorView* values_;
   const QuantizedView* quantized_ = nullptr;
   Dims shape_;
+  BlockShape block_{};
 };
 
 /// The row of a format that a caller gave. Throws ValueError if there is none.
 FormatInfo checked_format(std::string_view op, QuantizedFormat format);
+
+/// The entry of `format.block_shapes` that a caller's `block` means for matrices of this shape.
+/// Throws ValueError if there is none.
+BlockShape checked_block(std::string_view op, std::string_view name, const FormatInfo& format,
+                         std::optional<BlockShape> block, const Dims& shape);
+
+/// Of the block scales of matrices of this shape.
+Dims scales_shape(Dims shape, BlockShape block);
+
+/// Checked matrices [..., N, K] as rows [R, K] with scales of their own, and no global scale.
+QuantizedView read_rows(Staging& staging, const Input& input);
 
 /// check_view, and this very dtype.
 void check_dtype(std::string_view op, Argument argument, DType expected);

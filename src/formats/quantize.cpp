@@ -26,23 +26,27 @@ std::string kernel_name(std::string_view op, QuantizedFormat format) {
 
 }  // namespace
 
-QuantizedShapes quantize_shapes(const TensorView& x, QuantizedFormat format) {
+QuantizedShapes quantize_shapes(const TensorView& x, QuantizedFormat format,
+                                std::optional<BlockShape> block) {
   ops::check_floating("quantize", {"x", x});
   const FormatInfo info = ops::checked_format("quantize", format);
   if (x.rank() == 0 || x.shape[-1] % info.block != 0) {
     throw ValueError(concat("quantize: x has shape ", x.shape,
                             "; expected [..., N, K], where K is a multiple of ", info.block));
   }
-  QuantizedShapes shapes{x.shape, x.shape, ops::leading_axes(x.shape)};
+  QuantizedShapes shapes{
+      x.shape,
+      ops::scales_shape(x.shape, ops::checked_block("quantize", "block", info, block, x.shape)),
+      ops::leading_axes(x.shape),
+      is_half(info.scale_dtype) && is_half(x.dtype) ? x.dtype : info.scale_dtype};
   shapes.packed[-1] /= info.codes_per_byte();
-  shapes.scales[-1] /= info.block;
   return shapes;
 }
 
 void quantize(const TensorView& x, const QuantizedView& out, const QuantizeOptions& options,
               StreamRef stream) {
   constexpr auto kOp = "quantize";
-  const QuantizedShapes shapes = quantize_shapes(x, out.format);
+  const QuantizedShapes shapes = quantize_shapes(x, out.format, out.block);
   ops::check_output(kOp, {"x", x}, {"out.packed", out.packed}, shapes.packed);
   ops::check_output(kOp, {"x", x}, {"out.scales", out.scales}, shapes.scales);
   dequantize_shape(out, kOp, "out");

@@ -114,7 +114,7 @@ bool are_apart(const TensorView& left, const TensorView& right) {
 }
 
 bool share_a_kernel(const GroupedProduct& left, const GroupedProduct& right) {
-  return left.gemm.dtype == right.gemm.dtype && format_of(left.b) == format_of(right.b);
+  return left.gemm.dtype == right.gemm.dtype && have_one_scheme(left.b, right.b);
 }
 
 void run(std::string_view op, std::span<const Side> sides, std::span<const TensorView> outs,

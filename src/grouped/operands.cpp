@@ -38,7 +38,12 @@ void check_gated_weights(std::string_view op, const Input& gate, const Input& up
     throw ValueError(concat(op, ": w_up has shape ", up.shape(), "; expected ", gate.shape(),
                             ", the shape of w_gate"));
   }
-  if (gate.format() == up.format()) return;
+  if (have_one_scheme(gate.scales(), up.scales())) return;
+  if (gate.format() == up.format()) {
+    throw TypeError(concat(op, ": w_gate and w_up are both ", name_of(*gate.format()),
+                           ", but differ in their block, their scales' dtype or in having zero ",
+                           "points; expected them to be quantized alike"));
+  }
   const auto stored = [](const Input& weight) {
     const auto format = weight.format();
     return format ? concat("quantized to ", name_of(*format)) : "dense";

@@ -15,7 +15,7 @@ DType check_together(std::string_view op, std::initializer_list<const Input*> in
 /// Checks that the dtype of `dense` can multiply a quantized operand on its device.
 void check_multiplies_quantized(std::string_view op, Argument dense);
 
-/// Checks that `up` has the shape and the format of `gate`.
+/// Checks that `up` has the shape of `gate`, and is stored as it is.
 void check_gated_weights(std::string_view op, const Input& gate, const Input& up);
 
 /// Checks that an index array is on `first`'s device, and is int32, uint32 or int64.

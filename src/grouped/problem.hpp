@@ -15,7 +15,7 @@ namespace tilewright {
 /// only the planner's guess at the rows of all groups together. n and k are at most Groups::kMost.
 ///
 /// `gemm.dtype` is the type of the dense inputs, or bfloat16 if there are none. On a GPU it is a
-/// 16-bit type if any operand is quantized. `b` and `up` have one format.
+/// 16-bit type if any operand is quantized. `b` and `up` have one scheme (see scales.hpp).
 struct GroupedProduct {
   GemmProblem gemm{};
   Scales a{}, b{}, up{};
@@ -26,7 +26,7 @@ struct GroupedProduct {
 };
 
 /// One product, or a pair that shares the groups. A pair has one `gemm.dtype`, and weights of one
-/// format or dense ones.
+/// scheme or dense ones.
 struct GroupedProblem {
   Groups groups{};
   GroupedProduct products[2]{};

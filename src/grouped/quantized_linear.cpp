@@ -45,13 +45,8 @@ Dims checked_shape(std::string_view op, const Operand& x, std::string_view name,
 // x as one matrix of rows, apart from its global scale, which stays one for each matrix.
 GroupedProblem problem_of(const Layer& layer, DType dtype, ops::Staging& staging) {
   const QuantizedView* quantized = layer.x.quantized();
-  const TensorView values = staging.read_flat(layer.x.values(), 1);
-  const Operand rows =
-      quantized == nullptr
-          ? Operand(values)
-          : Operand(QuantizedView{.packed = values,
-                                  .scales = staging.read_flat(quantized->scales, 1),
-                                  .format = quantized->format});
+  const Operand rows = quantized == nullptr ? Operand(staging.read_flat(layer.x.values(), 1))
+                                            : Operand(ops::read_rows(staging, layer.x));
   const Input x(layer.op, "x", rows);
   ops::check_sizes(layer.op, "x", x.shape());
 

@@ -176,6 +176,10 @@ void launch_kernel(const Launch& request) {
     switch (*request.plan.weight_format) {
       case QuantizedFormat::Nvfp4:
         return launch_nvfp4<kFamily, T>(request);
+      case QuantizedFormat::Mxfp4:
+      case QuantizedFormat::Fp8:
+      case QuantizedFormat::Int4:
+        throw Error("no GPU kernel reads " + std::string(name_of(*request.plan.weight_format)));
     }
   }
   throw Error("the planned kernel is not in this build");
