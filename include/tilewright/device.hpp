@@ -27,6 +27,8 @@ enum class KernelType : std::uint8_t {
   CPU_BLAS,
   POINTWISE,  ///< copies, elementwise ops and reductions
   FP4_MMA,    ///< two NVFP4 operands on Blackwell's block-scaled tensor cores
+  FP64_MMA,
+  FP8_MMA,
 };
 
 TW_API std::string_view name_of(Tier tier);

@@ -40,7 +40,7 @@ thread_local std::list<EnteredTier> tier_scopes;
 
 void bind_kernels(nb::module_& module) {
   nb::enum_<KernelType> types(module, "KernelType", "The arithmetic of a kernel.");
-  for (int index = 0; index <= static_cast<int>(KernelType::FP4_MMA); ++index) {
+  for (int index = 0; index <= static_cast<int>(KernelType::FP8_MMA); ++index) {
     const auto type = static_cast<KernelType>(index);
     types.value(describe(name_of(type)).c_str(), type);
   }

@@ -10,9 +10,9 @@
 namespace tilewright {
 namespace {
 
-constexpr std::string_view kTypeNames[] = {"FP32_FMA",   "TF32_MMA",  "FP16_MMA",   "BF16_MMA",
-                                           "TILED_SMEM", "L2_NAIVE",  "TF32X3_MMA", "FP64_FMA",
-                                           "CPU_BLAS",   "POINTWISE", "FP4_MMA"};
+constexpr std::string_view kTypeNames[] = {
+    "FP32_FMA", "TF32_MMA", "FP16_MMA",  "BF16_MMA", "TILED_SMEM", "L2_NAIVE", "TF32X3_MMA",
+    "FP64_FMA", "CPU_BLAS", "POINTWISE", "FP4_MMA",  "FP64_MMA",   "FP8_MMA"};
 
 thread_local std::optional<KernelInfo> last;
 

@@ -30,6 +30,11 @@ struct Target {
            (candidate != Tier::Cpu && candidate < tier && candidate <= Tier::Sm80);
   }
 
+  /// Other GPUs have float64 tensor cores that are no quicker than their few FMA units.
+  bool has_fp64_mma() const {
+    return allows(Tier::Sm80) && (sm_version == 80 || sm_version == 90 || sm_version == 100);
+  }
+
   /// A cluster must fit in one of up to eight GPCs, and nothing here says from which of them a
   /// share of the device has its SMs.
   int largest_cluster(int most = kPortableCluster) const {

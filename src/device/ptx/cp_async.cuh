@@ -20,7 +20,7 @@ TW_DEVICE void copy_small_async(std::uint32_t destination, const void* source, i
                "n"(kBytes), "r"(bytes));
 }
 
-/// Fills kBytes, 4 or 16, from `source` if it `exists`, else with zeros. It takes a third of the
+/// Fills kBytes, 4, 8 or 16, from `source` if it `exists`, else with zeros. It takes a third of the
 /// instructions that a count of bytes does.
 template <int kBytes>
 TW_DEVICE void copy_whole_async(std::uint32_t destination, const void* source, bool exists) {
@@ -30,6 +30,8 @@ TW_DEVICE void copy_whole_async(std::uint32_t destination, const void* source, b
                "l"(source), "r"(int{exists}))
   if constexpr (kBytes == 16) {
     TW_COPY("cg", "16");
+  } else if constexpr (kBytes == 8) {
+    TW_COPY("ca", "8");
   } else {
     TW_COPY("ca", "4");
   }

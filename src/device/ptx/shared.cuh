@@ -45,6 +45,12 @@ TW_DEVICE uint4 load_shared(std::uint32_t address) {
   return bits;
 }
 
+TW_DEVICE double load_shared_double(std::uint32_t address) {
+  double value;
+  asm volatile("ld.shared.f64 %0, [%1];" : "=d"(value) : "r"(address));
+  return value;
+}
+
 TW_DEVICE void store_shared(std::uint32_t address, uint4 bits) {
   asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(bits.x), "r"(bits.y),
                "r"(bits.z), "r"(bits.w)

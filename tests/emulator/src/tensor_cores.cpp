@@ -69,6 +69,25 @@ void run_mma(const LaneRecords& records) {
   }
 }
 
+struct DoubleMma {
+  double* d;
+  double a[2];
+  double b;
+};
+
+void run_double_mma(const LaneRecords& records) {
+  for (int lane = 0; lane < kWarpSize; ++lane) {
+    double* const d = record_of<DoubleMma>(records, lane).d;
+    for (int word = 0; word < 4; ++word) {
+      const int col = lane % 4 * 2 + word % 2;
+      for (int k = 0; k < 4; ++k) {
+        d[word] += record_of<DoubleMma>(records, lane / 4 * 4 + k).a[word / 2] *
+                   record_of<DoubleMma>(records, col * 4 + k).b;
+      }
+    }
+  }
+}
+
 struct MatrixLoad {
   std::uint32_t* out;
   const std::byte* row;
@@ -98,6 +117,11 @@ void mma(MmaType type, float* d, const std::uint32_t* a, const std::uint32_t* b,
                                            run_mma<MmaType::Tf32>};
   Mma record{d, a, b};
   run_in_warp(kAllLanes, kOperations[static_cast<int>(type)], &record, site);
+}
+
+void mma(double* d, double upper_a, double lower_a, double b, Site site) {
+  DoubleMma record{d, {upper_a, lower_a}, b};
+  run_in_warp(kAllLanes, run_double_mma, &record, site);
 }
 
 void load_matrices(std::uint32_t* out, std::uint32_t address, bool transposed, Site site) {

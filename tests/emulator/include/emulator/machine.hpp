@@ -61,6 +61,7 @@ Gathered gather(unsigned mask, std::uint64_t bits, Site site);
 enum class MmaType { Float16, BFloat16, Tf32 };
 
 void mma(MmaType type, float* d, const std::uint32_t* a, const std::uint32_t* b, Site site);
+void mma(double* d, double upper_a, double lower_a, double b, Site site);
 void load_matrices(std::uint32_t* out, std::uint32_t address, bool transposed, Site site);
 
 // Memory.

@@ -15,4 +15,8 @@ void mma(float* d, const std::uint32_t (&a)[4], const std::uint32_t* b, emulator
                 d, a, b, site);
 }
 
+inline void mma(double* d, double upper_a, double lower_a, double b, emulator::Site site = {}) {
+  emulator::mma(d, upper_a, lower_a, b, site);
+}
+
 }  // namespace tilewright::gpu::ptx

@@ -23,6 +23,10 @@ inline uint4 load_shared(std::uint32_t address) {
   return *reinterpret_cast<uint4*>(emulator::shared_pointer(address, sizeof(uint4)));
 }
 
+inline double load_shared_double(std::uint32_t address) {
+  return *reinterpret_cast<double*>(emulator::shared_pointer(address, sizeof(double)));
+}
+
 inline void store_shared(std::uint32_t address, uint4 bits) {
   *reinterpret_cast<uint4*>(emulator::shared_pointer(address, sizeof(uint4))) = bits;
 }
