@@ -5,9 +5,11 @@ from __future__ import annotations
 import codecs
 import operator
 import re
-from collections.abc import Iterable, Iterator
-from typing import SupportsIndex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, SupportsIndex, overload
 
+from tilewright.llm import _chat_template
+from tilewright.llm._control_tokens import encode_sanitized
 from tilewright.llm._files import CONFIG, Json, Location, resolve
 from tilewright.llm._tokenizer_files import LoadedTokenizer
 
@@ -18,7 +20,10 @@ TOKENIZER_FILES = (
     "added_tokens.json",
     "special_tokens_map.json",
     "tokenizer_config.json",
+    _chat_template.TEMPLATE_FILE,
 )
+
+Messages = Sequence[Mapping[str, Any]]
 
 _ID_LIMIT = 1 << 32
 _FALLBACK_BYTE = re.compile("<0x([0-9A-Fa-f]{2})>")
@@ -37,7 +42,9 @@ class Tokenizer:
     """
 
     def __init__(self, path: Location) -> None:
-        self._loaded = LoadedTokenizer(resolve(path, (*TOKENIZER_FILES, CONFIG)))
+        self._loaded = LoadedTokenizer(
+            resolve(path, (*TOKENIZER_FILES, CONFIG), [_chat_template.NAMED_TEMPLATES])
+        )
         self._tokenizer = self._loaded.backend
         self._decoders = self._loaded.decoders
         self.bos_token_id = self._loaded.id_of("bos_token")
@@ -55,6 +62,58 @@ class Tokenizer:
             raise TypeError(f"encode: text is a {type(text).__name__}; expected a str")
         text.encode()  # names a lone surrogate, for which the library has only a TypeError
         return self._loaded.encode(text, add_special_tokens)
+
+    @overload
+    def apply_chat_template(
+        self, messages: Messages, *, tokenize: Literal[True] = True, **options: Any
+    ) -> list[int]: ...
+
+    @overload
+    def apply_chat_template(
+        self, messages: Messages, *, tokenize: Literal[False], **options: Any
+    ) -> str: ...
+
+    def apply_chat_template(
+        self,
+        messages: Messages,
+        *,
+        add_generation_prompt: bool = True,
+        tokenize: bool = True,
+        chat_template: str | None = None,
+        sanitize_control_tokens: bool | None = None,
+        **variables: Any,
+    ) -> list[int] | str:
+        """The ids of a conversation, as the model was trained to see it; or else its text.
+
+        Each message is a dict with a `role` and `content`. `variables`, such as `tools` or
+        `enable_thinking`, go to the template. `chat_template` names one of the model's templates,
+        or is a template. With `sanitize_control_tokens`, a special token in a message is read as
+        plain text, so that whoever wrote the message cannot forge another's turn.
+        """
+        loaded = self._loaded
+        if sanitize_control_tokens is None:
+            sanitize_control_tokens = loaded.sanitizes_chats and tokenize
+
+        def encode(text: str) -> list[int]:  # the template writes the BOS token itself
+            return self.encode(text, add_special_tokens=False)
+
+        try:
+            inputs = _chat_template.template_inputs(messages, variables)
+            inputs["add_generation_prompt"] = bool(add_generation_prompt)
+            template = _chat_template.choose_template(
+                loaded.chat_templates, chat_template, inputs["tools"] is not None
+            )
+            if not sanitize_control_tokens:
+                text = _chat_template.render(template, loaded.special_tokens | inputs)
+                return encode(text) if tokenize else text
+            if not tokenize:
+                raise ValueError("sanitize_control_tokens needs tokenize=True: text cannot show it")
+            return encode_sanitized(
+                template, inputs, loaded.special_tokens, loaded.added_tokens, encode
+            )
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"apply_chat_template: {error}") from None
 
     def decode(self, ids: Iterable[SupportsIndex], *, skip_special_tokens: bool = False) -> str:
         checked = self._checked("decode", ids)

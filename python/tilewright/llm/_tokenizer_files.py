@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.llm._added_tokens import AddedTokens
+from tilewright.llm._chat_template import read_templates
 from tilewright.llm._files import (
     CONFIG,
     Json,
@@ -42,6 +43,8 @@ class LoadedTokenizer:
         self._config = optional_json(folder / CONFIG)
         settings = _read_settings(folder / "tokenizer_config.json")
         name = class_named(settings, self._config)
+        self.chat_templates = read_templates(folder, settings)
+        self.sanitizes_chats = bool(settings.get("sanitize_control_tokens"))
 
         with _reading(files):
             content = read_json(files[0])
@@ -65,6 +68,9 @@ class LoadedTokenizer:
             self._build(library, description)
         if is_pair:
             self._added.check_ids(self.backend)
+        self.special_tokens = {
+            role: token["content"] for role, token in self._added.roles.items() if token
+        }
 
         # The ids before and after each text. None leaves them to the template in tokenizer.json,
         # beside which add_bos_token and add_eos_token mean nothing.
@@ -87,6 +93,8 @@ class LoadedTokenizer:
         loaded.backend = backend
         loaded.decoders = ["ByteLevel" if is_byte_level else "ByteFallback"]
         loaded._frame, loaded._options, loaded._splits_special_tokens = None, {}, False
+        loaded.chat_templates, loaded.special_tokens, loaded.added_tokens = {}, {}, {}
+        loaded.sanitizes_chats = False
         return loaded
 
     def encode(self, text: str, add_special_tokens: bool) -> list[int]:
@@ -111,7 +119,10 @@ class LoadedTokenizer:
 
     def _build(self, library: Any, description: Json) -> None:
         tokenizer = library.Tokenizer.from_str(json.dumps(description))
-        more = self._added.beyond(description.get("added_tokens", []))
+        present = description.get("added_tokens", [])
+        more = self._added.beyond(present)
+        #: Each one's text, and whether it is special.
+        self.added_tokens = {each["content"]: bool(each.get("special")) for each in present + more}
         tokenizer.add_tokens([library.AddedToken(**token) for token in more])
         if hasattr(tokenizer, "compile"):  # from version 1.0 of the library on
             self.backend = tokenizer.compile()
