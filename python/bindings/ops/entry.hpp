@@ -119,9 +119,8 @@ std::span<const Entry> grouped();
 std::span<const Entry> pointwise();
 std::span<const Entry> linalg();
 std::span<const Entry> cholesky();
-std::span<const Entry> lu();
 
-inline constexpr std::array kFamilies{products,  training, formats,  grouped,
-                                      pointwise, linalg,   cholesky, lu};
+inline constexpr std::array kFamilies{products,  training, formats, grouped,
+                                      pointwise, linalg,   cholesky};
 
 }  // namespace tilewright::entries

@@ -16,6 +16,7 @@ Json: TypeAlias = dict[str, Any]
 
 CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
+MODELOPT_CONFIG = "hf_quant_config.json"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 WEIGHT_FILES = (WEIGHTS, INDEX)
@@ -57,6 +58,14 @@ def read_json(path: Path) -> Json:
 
 def optional_json(path: Path) -> Json:
     return read_json(path) if path.exists() else {}
+
+
+def config_file(found: Path) -> Path:
+    """Of a folder, or beside weights. Any other file is taken for the config itself."""
+    if found.is_dir():
+        return found / CONFIG
+    is_weights = found.name.endswith((".safetensors", ".index.json"))
+    return found.with_name(CONFIG) if is_weights else found
 
 
 def read_index(path: Path) -> tuple[dict[str, str], dict[str, str]]:

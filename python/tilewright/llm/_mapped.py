@@ -16,6 +16,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.argtypes = (c_void_p, c_size_t, c_int, c_int, c_int, c_long)
 _libc.mmap.restype = c_void_p
 _libc.munmap.argtypes = (c_void_p, c_size_t)
+_libc.madvise.argtypes = (c_void_p, c_size_t, c_int)
 _MAP_FAILED = c_void_p(-1).value
 
 
@@ -42,3 +43,9 @@ def map_file(path: Path) -> NDArray[np.uint8]:
             code = ctypes.get_errno()
             raise OSError(code, os.strerror(code), str(path))
     return np.asarray(_Pages(address, size))
+
+
+def release_pages(part: NDArray[np.uint8]) -> None:
+    """Takes part of a map out of the resident set. It is read again if it is touched."""
+    before = part.ctypes.data % mmap.PAGESIZE
+    _libc.madvise(part.ctypes.data - before, before + part.size, mmap.MADV_DONTNEED)

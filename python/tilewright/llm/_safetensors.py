@@ -23,7 +23,7 @@ from tilewright.llm._files import (
     require,
     resolve,
 )
-from tilewright.llm._mapped import map_file
+from tilewright.llm._mapped import map_file, release_pages
 
 _LENGTH_BYTES = 8  # a file begins with its header's length
 _NAMES_SHOWN = 4
@@ -111,6 +111,10 @@ class SafeTensorsFile(Mapping[str, NDArray[Any]]):
 
     def __repr__(self) -> str:
         return f"SafeTensorsFile({str(self.path)!r}, {len(self)} tensors)"
+
+    def _release(self, name: str) -> None:
+        info, memory, _ = self._tensor(name)
+        release_pages(memory[info.offset : info.offset + info.nbytes])
 
     def _tensor(self, name: str) -> _Tensor:
         if name not in self._tensors:
