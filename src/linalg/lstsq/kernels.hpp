@@ -7,6 +7,7 @@
 //   for_each_warp(count, f), any_warp(count, f)   each f(i) by one warp, between two barriers
 //   for_each_lane(count, f), once(f)              within a warp, between two of its barriers
 //   sum(count, f), max(count, f)                  within a warp, for all its lanes; max is >= 0
+//   orthogonalize(vectors, length, count)         for Refit: replaces A by U S of its SVD
 #pragma once
 
 #include "linalg/matrices.hpp"

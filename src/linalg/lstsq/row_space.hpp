@@ -1,5 +1,5 @@
-// The numerical rank of a matrix and a basis of its rows, in float64: pivoted QR, then one-sided
-// Jacobi on the rows of R (Drmač and Veselić, 2008).
+// The numerical rank of a matrix and a basis of its rows, in float64: pivoted QR, then the SVD
+// of R.
 #pragma once
 
 #include <cmath>
@@ -34,7 +34,7 @@ struct RowSpace {
       Block::for_each_lane(qr.cols,
                            [&](int j) { vector(i)[qr.order[j]] = j >= i ? qr.column(j)[i] : 0; });
     });
-    orthogonalize();
+    Block::orthogonalize(basis, qr.cols, qr.steps);
 
     Block::for_each_warp(qr.steps, [&](int i) { note(i, std::sqrt(dot(vector(i), vector(i)))); });
     const double least = cutoff.below(Block::max(qr.steps, [&](int i) { return qr.peaks[i]; }));
@@ -76,39 +76,6 @@ struct RowSpace {
       note(j, dot(vector(j), vector(j)));
     });
     return norm() * least < 1;
-  }
-
-  // In each round of a sweep, a round-robin tournament pairs every vector with another.
-  TW_HOST_DEVICE void orthogonalize() const {
-    constexpr int kMostSweeps = 60;
-    const int rounds = (qr.steps - 1) | 1;
-    bool rotated = true;
-    for (int sweep = 0; rotated && sweep < kMostSweeps; ++sweep) {
-      rotated = false;
-      for (int round = 0; round < rounds; ++round) {
-        rotated |= Block::any_warp(rounds / 2 + 1, [&](int pair) {
-          const int first = (round + pair) % rounds;
-          const int second = pair == 0 ? rounds : (round + rounds - pair) % rounds;
-          return second < qr.steps && rotate(vector(first), vector(second));
-        });
-      }
-    }
-  }
-
-  // False if the two are orthogonal already.
-  TW_HOST_DEVICE bool rotate(double* x, double* y) const {
-    const double xx = dot(x, x), yy = dot(y, y), xy = dot(x, y);
-    if (std::fmin(xx, yy) < kNegligible * kNegligible) return false;
-    if (std::fabs(xy) <= kEpsilon64 * std::sqrt(xx * qr.cols) * std::sqrt(yy)) return false;
-    const double gap = yy - xx;
-    const double tangent = 2 * xy / (gap + std::copysign(std::hypot(gap, 2 * xy), gap));
-    const double cosine = 1 / std::sqrt(1 + tangent * tangent), sine = cosine * tangent;
-    Block::for_each_lane(qr.cols, [&](int j) {
-      const double old = x[j];
-      x[j] = cosine * old - sine * y[j];
-      y[j] = sine * old + cosine * y[j];
-    });
-    return true;
   }
 };
 

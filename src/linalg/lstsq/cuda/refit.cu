@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "device/launch.cuh"
-#include "linalg/lstsq/cuda/block.cuh"
+#include "linalg/lstsq/cuda/jacobi.cuh"
 #include "linalg/lstsq/refit.hpp"
 #include "op/copy.hpp"
 
@@ -24,8 +24,8 @@ template <class T>
 __global__ void __launch_bounds__(32 * kRefitWarps, 1)
     refit_kernel(const Systems<T> in, RefitShape shape, double rcond, double* workspaces,
                  std::uint64_t* counters) {
-  Refitter<Block<CtaGroup>, T> refitter(shape, rcond,
-                                        workspaces + blockIdx.x * shape.workspace_length());
+  Refitter<JacobiBlock, T> refitter(shape, rcond,
+                                    workspaces + blockIdx.x * shape.workspace_length());
   CtaGroup::join(counters + blockIdx.x);
   wait_for_previous_kernel();
   const std::int64_t step = gridDim.x;
