@@ -115,9 +115,26 @@ void decompose_singular(const Call& call, const TensorView& a, const TensorView*
                                 v ? &of[3] : nullptr);
       },
       [&](const auto& of) {
-        gpu_svd::decompose(call, of[0], u ? &of[1] : nullptr, of[2], v ? &of[3] : nullptr);
+        gpu_svd::decompose(call, of[0], [&] { return of[1]; }, of[2], v ? &of[3] : nullptr);
       });
   if (a.numel() == 0 && u != nullptr) fill_with_identity(call, *u);
+}
+
+TensorView decompose_singular(Staging& holder, const TensorView& a, const TensorView& s,
+                              const TensorView& v) {
+  const Call& call = holder.call();
+  const TensorView* u = nullptr;
+  const auto left_vectors = [&] {
+    if (u == nullptr) u = &allocate_matrices(holder, a.dtype, a.shape);
+    return *u;
+  };
+  call.dispatch(
+      [&] {
+        left_vectors();
+        decompose_singular(call, a, u, s, &v);
+      },
+      [&] { gpu_svd::decompose(call, a, left_vectors, s, &v); });
+  return *u;
 }
 
 }  // namespace tilewright::ops::linalg

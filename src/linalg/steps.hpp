@@ -5,7 +5,7 @@
 // is allowed below. Each step records its kernel.
 #pragma once
 
-#include "op/call.hpp"
+#include "op/staging.hpp"
 #include "tilewright/linalg.hpp"
 
 namespace tilewright::ops::linalg {
@@ -37,5 +37,10 @@ void diagonalize(const Call& call, const TensorView& a, const TensorView& values
 /// and `v` with more rows is square or has k columns. Both may be null.
 void decompose_singular(const Call& call, const TensorView& a, const TensorView* u,
                         const TensorView& s, const TensorView* v);
+
+/// The same for a stack of matrices that are neither wide nor empty. It returns a u of their shape,
+/// which it allocates in `holder` once the rest of its scratch memory has passed its peak.
+TensorView decompose_singular(Staging& holder, const TensorView& a, const TensorView& s,
+                              const TensorView& v);
 
 }  // namespace tilewright::ops::linalg

@@ -188,6 +188,16 @@ def test_scratch_stays_under_six_times_the_input_plus_64_mib(tier, mode, shape):
 
 
 @engines(("sm90",), tf32=False)
+def test_pinv_of_one_large_matrix_keeps_to_that_too(tier, mode):
+    n = 4608 if mode.dtype == "float32" else 3200
+    a = tw.zeros((n, n), mode.dtype, "cuda")
+    tw.reset_peak_memory("cuda")
+    inverse = linalg.pinv(a)
+    stats = tw.memory_stats("cuda")
+    assert stats.peak - stats.in_use < 6 * inverse.nbytes + (64 << 20)
+
+
+@engines(("sm90",), tf32=False)
 @pytest.mark.parametrize("share", [0.07, 0.5])
 def test_ctas_that_wait_for_each_other_fit_a_share_of_the_sms(tier, mode, share):
     context = tw.scheduler.create_context("eigh", sm_share=share)

@@ -77,6 +77,13 @@ class Spectra {
     descends_ = true;
   }
 
+  TensorView find_singular_values_and_u(const TensorView& v) {
+    const TensorView u = decompose_singular(staging_, a_, values_, v);
+    kernel_ = last_kernel().value_or(KernelInfo{});
+    descends_ = true;
+    return u;
+  }
+
   void write_ranks(const TensorView& ranks, Cutoff cutoff) const {
     with_real_type(a_.dtype, [&]<class T>(T) {
       const Rank<T> formula{ascending<T>(values_), Matrices<std::int64_t>::of(&ranks),
@@ -179,26 +186,13 @@ void invert_symmetric(const Call& call, const TensorView& a, Cutoff cutoff, cons
   spectra.write_inverse(v, copy_of(staging, v), cutoff, out);
 }
 
-void invert_tall(const Call& call, const TensorView& a, Cutoff cutoff, const TensorView& out) {
-  Staging staging(call);
-  const std::int64_t n = a.shape[2];
-  const TensorView u = lodged_in(staging, out, a.shape[1], n);
-  const TensorView& v = allocate_matrices(staging, a.dtype, {a.shape[0], n, n});
-  Spectra spectra(call, a);
-  spectra.find_singular_values(&u, &v);
-  spectra.write_inverse(u, v, cutoff, out.transposed());
-}
-
-// The result has no room for V, so where that is large, the batch goes in two halves.
 void invert(const Call& call, const TensorView& a, Cutoff cutoff, const TensorView& out) {
   if (a.shape[1] < a.shape[2]) return invert(call, a.transposed(), cutoff, out.transposed());
-  const std::int64_t batch = a.shape[0];
-  const bool is_large = batch * a.shape[2] * a.shape[2] * size_of(a.dtype) > std::int64_t{32} << 20;
-  const std::int64_t slice = is_large ? ceil_div(batch, 2) : batch;
-  for (std::int64_t first = 0; first < batch; first += slice) {
-    const std::int64_t count = std::min(slice, batch - first);
-    invert_tall(call, narrowed(a, 0, first, count), cutoff, narrowed(out, 0, first, count));
-  }
+  Staging staging(call);
+  const TensorView v = lodged_in(staging, out, a.shape[2], a.shape[2]);
+  Spectra spectra(call, a);
+  const TensorView u = spectra.find_singular_values_and_u(v);
+  spectra.write_inverse(v, u, cutoff, out);
 }
 
 void check_rank_operand(std::string_view op, const TensorView& a, const RankOptions& options) {

@@ -32,12 +32,12 @@ class Decomposer {
     gpu::run(ScaleFactors{factors_}, call.stream().handle);
   }
 
-  void decompose(const TensorView* u, const TensorView& s, const TensorView* v) {
+  void decompose(const LeftVectors& left_vectors, const TensorView& s, const TensorView* v) {
     {
       Staging staging(call_);
       gpu_eigh::diagonalize(call_, negated_modulus(staging), s, v);
     }
-    if (u == nullptr) return gpu::run(SingularValues{s, factors_, {}}, call_.stream().handle);
+    if (v == nullptr) return gpu::run(SingularValues{s, factors_, {}}, call_.stream().handle);
 
     const TensorView& rotated = allocate(kept_, a_.shape[1], n_);
     {
@@ -45,11 +45,12 @@ class Decomposer {
       multiply(call_, scaled(staging), *v, rotated);
     }
     const TensorView& r = allocate(kept_, n_, n_);
-    linalg::decompose(call_, rotated, u, r, Precision::Fp32);
+    const TensorView u = left_vectors();
+    linalg::decompose(call_, rotated, &u, r, Precision::Fp32);
     gpu::run(SingularValues{s, factors_, r}, call_.stream().handle);
     const TensorView signs{
         r.data, r.dtype, r.device, {r.shape[0], 1, n_}, {r.strides[0], 0, n_ + 1}};
-    const TensorView leading = narrowed(*u, 2, 0, n_);
+    const TensorView leading = narrowed(u, 2, 0, n_);
     mul(leading, signs, leading, call_.stream());
   }
 
@@ -115,19 +116,18 @@ class Decomposer {
 
 }  // namespace
 
-void decompose(const Call& call, const TensorView& a, const TensorView* u, const TensorView& s,
+void decompose(const Call& call, const TensorView& a, const LeftVectors& u, const TensorView& s,
                const TensorView* v) {
   // Padding and scalars weigh more on small matrices, so a large batch of them goes in two parts.
   const std::int64_t batch = a.shape[0];
   const bool is_crowded = a.shape[2] <= 64 && a.numel() * size_of(a.dtype) > std::int64_t{16} << 20;
   const std::int64_t slice = is_crowded ? ceil_div(batch, 2) : batch;
   for (std::int64_t first = 0; first < batch; first += slice) {
-    const auto part = [&](const TensorView* view) {
-      return view != nullptr ? narrowed(*view, 0, first, std::min(slice, batch - first))
-                             : TensorView{};
+    const auto part = [&](const TensorView& view) {
+      return narrowed(view, 0, first, std::min(slice, batch - first));
     };
-    const TensorView a_part = part(&a), u_part = part(u), v_part = part(v);
-    Decomposer(call, a_part).decompose(u ? &u_part : nullptr, part(&s), v ? &v_part : nullptr);
+    const TensorView a_part = part(a), v_part = v != nullptr ? part(*v) : TensorView{};
+    Decomposer(call, a_part).decompose([&] { return part(u()); }, part(s), v ? &v_part : nullptr);
   }
   call.record("svd_qdwh", Tier::Simt, fma_type(a.dtype));
 }
