@@ -39,6 +39,7 @@ TARGETS = {
     "tf32": Target(1.01, 0.98, 1.05),
     "fp32": Target(0.95, 0.93, 1),
     "tf32x3": Target(2.56, 1.8, 2.4),
+    "fp64": Target(0, 0.85, 1),
     "sm80": Target(0.58, 0.45, 0.65),
     "host": Target(1.54, 0.9, 2),
     "cpu": Target(1.28, 0.9, 1, follows_the_host=True),

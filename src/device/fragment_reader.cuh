@@ -1,4 +1,4 @@
-// Loading mma.sync's operand fragments from swizzled shared memory, by ldmatrix.
+// Loading mma.sync's operand fragments from swizzled shared memory.
 #pragma once
 
 #include "device/operand_layout.hpp"
@@ -32,6 +32,33 @@ class FragmentReader {
     const int along = kMajor == Major::K ? step : index, down = kMajor == Major::K ? index : step;
     ptx::load_matrices<kMajor == Major::MN>(
         fragment, ((stage + place_) ^ 32 * along) + 16 * down * kSwizzleBytes);
+  }
+
+ private:
+  int place_;
+};
+
+/// Reads float64 fragments of 8 rows: one element for each lane. The rows start at a multiple of
+/// 16, or of 8 if there is one fragment.
+///
+/// Any order of k will do if a and b share it. In this one, the 16 lanes that are served together
+/// meet no bank conflict in either major.
+template <Major kMajor>
+class DoubleReader {
+ public:
+  TW_DEVICE DoubleReader(int first_row) {
+    const int member = static_cast<int>(threadIdx.x % 4);
+    const int row = first_row + static_cast<int>(threadIdx.x % 32 / 4);
+    const int k = member / 2 * 8 + member * 2 + member % 2;
+    place_ = kMajor == Major::K ? ptx::swizzle(row, 8 * k)
+                                : ptx::swizzle(row / 16 * 16 + k, row % 16 * 8);
+  }
+
+  /// A step flips bits 1 and 2 of k.
+  TW_DEVICE double load(std::uint32_t stage, int index, int step) const {
+    const int flipped = kMajor == Major::K ? 16 * step : ptx::swizzle(2 * step, index % 2 * 64);
+    const int down = kMajor == Major::K ? 8 * index : index / 2 * 16;
+    return ptx::load_shared_double(stage + (place_ ^ flipped) + down * kSwizzleBytes);
   }
 
  private:

@@ -9,7 +9,7 @@ namespace tilewright {
 enum class Major : std::uint8_t { K, MN };
 
 /// A tile in shared memory is made of 128-byte rows in TMA's 128-byte swizzle. Such a row holds one
-/// k-block of a K-major operand's row, or 64 16-bit elements at one k of an MN-major operand.
+/// k-block of a K-major operand's row, or 128 bytes at one k of an MN-major operand.
 inline constexpr int kSwizzleBytes = 128;
 inline constexpr int kSwizzleElements = 64;
 

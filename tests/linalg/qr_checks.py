@@ -27,11 +27,11 @@ class Mode(NamedTuple):
 
 FP32, TF32, FP64 = Mode("float32"), Mode("float32", "tf32"), Mode("float64")
 
-# Without tensor cores tf32 is float32, and sm80 adds nothing to simt in float64.
+# Without tensor cores tf32 is float32.
 MODES = {
     "cpu": (FP32, FP64),
     "simt": (FP32, FP64),
-    "sm80": (FP32, TF32),
+    "sm80": (FP32, TF32, FP64),
     "sm90": (FP32, TF32, FP64),
 }
 GPU_TIERS = ("simt", "sm80", "sm90")

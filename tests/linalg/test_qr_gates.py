@@ -170,7 +170,8 @@ def test_the_paths_change_where_these_tests_expect(tier, mode):
     assert kernel(tallest_panel, NARROW).name != kernel(tallest_panel + 1, NARROW).name
     assert (kernel(8192, 131).name == "qr_packed") == packs
     by_fma = kernel(300, 300).type in (tw.KernelType.FP32_FMA, tw.KernelType.FP64_FMA)
-    assert by_fma == (not tier.has_tensor_cores or mode == FP64)
+    slow_fp64_mma = tw.get_device_capabilities(tier.device).sm_version not in (80, 90, 100)
+    assert by_fma == (not tier.has_tensor_cores or (mode == FP64 and slow_fp64_mma))
 
 
 @pytest.mark.ragged

@@ -32,7 +32,7 @@ BF16 = Mode("bf16", "bfloat16", None, "TILED_SMEM", "BF16_MMA")
 TF32 = Mode("tf32", "float32", "tf32", "FP32_FMA", "TF32_MMA")
 TF32X3 = Mode("tf32x3", "float32", "tf32x3", "FP32_FMA", "TF32X3_MMA")
 FP32 = Mode("fp32", "float32", "fp32", "FP32_FMA", None)
-FP64 = Mode("fp64", "float64", None, "FP64_FMA", None)
+FP64 = Mode("fp64", "float64", None, "FP64_FMA", "FP64_MMA")
 MODES = (FP16, BF16, TF32, TF32X3, FP32, FP64)
 
 CONTIGUOUS = ("contiguous",) * 3
@@ -41,7 +41,7 @@ CONTIGUOUS = ("contiguous",) * 3
 OWN_MODES = {
     "cpu": (FP16, BF16, FP32, FP64),
     "simt": (FP16, BF16, FP32, FP64),
-    "sm80": (FP16, BF16, TF32, TF32X3),
+    "sm80": (FP16, BF16, TF32, TF32X3, FP64),
     "sm90": (FP16, BF16, TF32, TF32X3),
     "sm100": (FP16, BF16, TF32),
     "sm120": (),
@@ -80,6 +80,8 @@ def expected_kernels(tier, mode, m, n, k):
         return [("cpu", "CPU_BLAS")]
     if m == 1 or n == 1 or k == 0:
         return [("simt", "L2_NAIVE")]
+    if mode == FP64 and tier.has_tensor_cores:  # on some GPUs, and with a stride of 1
+        return [("sm80", mode.mma_type), ("simt", mode.fma_type)]
     if tier.has_tensor_cores and mode.mma_type:
         return [(name, mode.mma_type) for name in tier.kernel_tiers]
     return [("simt", mode.fma_type)]

@@ -40,7 +40,7 @@ FAMILIES = {
         cholesky_warp cholesky_tiled
         eigh_small eigh_divide eigh_bisect svd_qdwh embed prompt step sample""",
     "sm80": """mma_bf16_ mma_fp16_ mma_tf32_ mma_tf32x3_ mma_.*_split mma_.*_staged mma_.*_gated
-        mma_.*_grouped_nvfp4 mma_.*_paired qr_ cholesky_tiled_mma prompt_mma few_rows""",
+        mma_.*_grouped_nvfp4 mma_.*_paired mma_fp64_ qr_ cholesky_tiled_mma prompt_mma few_rows""",
     "sm90": """wgmma_bf16_ wgmma_fp16_ wgmma_tf32_ wgmma_tf32x3_ wgmma_.*_split wgmma_.*_staged
         wgmma_.*_gated wgmma_.*_c2x2 wgmma_.*_s\\d+_k\\d
         wgmma_.*_nonpersistent_regstore wgmma_.*_nonpersistent_k\\d

@@ -155,6 +155,9 @@ def trials_of_plans(tier: str) -> Iterator[OpTrial]:
     yield matmul((5, 72, 4104))  # split and swapped
     yield OpTrial("swiglu", "bfloat16", (40, 40, 900))  # never split, so its stages wrap around
     yield matmul((1100, 264, 24), few_sms=True)
+    if tier == "sm80":  # float64 in every tile and major, at any alignment
+        yield OpTrial("matmul_update", "float64", ODD, offset=1, ranks=range(10))
+        yield from (OpTrial("matmul", "float64", ODD, layout=name) for name in ("NT", "TN", "T"))
     if tier == "sm90":  # shifted rows, rings that wrap around, and every way to split K
         yield matmul((21, 19, 1795), offset=1, ranks=range(8))
         yield matmul((67, 67, 67), offset=1, layout="T", ranks=range(6))

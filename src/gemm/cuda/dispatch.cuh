@@ -1,6 +1,7 @@
 // From a plan's run-time choices to template arguments.
 #pragma once
 
+#include <tuple>
 #include <utility>
 
 #include "device/dispatch.cuh"
@@ -10,9 +11,8 @@
 namespace tilewright::gpu {
 
 template <Arithmetic kArithmetic>
-using ElementOf =
-    std::conditional_t<kArithmetic == Arithmetic::Fp16, Half,
-                       std::conditional_t<kArithmetic == Arithmetic::Bf16, BFloat16, float>>;
+using ElementOf = std::tuple_element_t<static_cast<std::size_t>(kArithmetic),
+                                       std::tuple<Half, BFloat16, float, float, double>>;
 
 template <Major kA, Major kB>
 struct Majors {

@@ -105,8 +105,8 @@ TW_DEVICE void gather(const GemmProblem& problem, const Matrix& matrix, const Co
     for (int i = 0; i < kCount / 4 * kHalves; ++i) {
       const int j = i / kHalves, h = i % kHalves;
       const Pair pair = reinterpret_cast<const Pair*>(rows[h])[4 * j];
-      use(4 * j + 2 * h, static_cast<float>(pair[0]));
-      use(4 * j + 2 * h + 1, static_cast<float>(pair[1]));
+      use(4 * j + 2 * h, Wide<T>(pair[0]));
+      use(4 * j + 2 * h + 1, Wide<T>(pair[1]));
     }
     return;
   }
@@ -117,7 +117,7 @@ TW_DEVICE void gather(const GemmProblem& problem, const Matrix& matrix, const Co
     for (int i = 0; i < kCount / 2; ++i) {
       ptx::pin(source);  // one address at a time: all at once would spill
       const int j = i / 2, e = i % 2;
-      use(4 * j + 2 * h + e, 8 * j + e < n - first_col ? static_cast<float>(*source) : 0.0f);
+      use(4 * j + 2 * h + e, 8 * j + e < n - first_col ? Wide<T>(*source) : 0);
       source += (e == 0 ? 1 : 7) * matrix.col_stride;
     }
   }
@@ -174,11 +174,11 @@ struct WarpBox {
 /// Sets a warp's sums to the bias. Before the main loop its loads overlap the first operands', and
 /// after it they would hold up every subtile in turn.
 template <class T, int kRowBlocks, int kValues>
-TW_DEVICE void start_from_bias(const GemmProblem& problem, float (&sums)[kRowBlocks][kValues],
+TW_DEVICE void start_from_bias(const GemmProblem& problem, Wide<T> (&sums)[kRowBlocks][kValues],
                                const Corner& corner, int row_block_step) {
   if (problem.epilogue.bias.row_stride == 0) {
     detail::gather<T, kValues, 1>(problem, problem.epilogue.bias, corner,
-                                  [&](int index, float bias) {
+                                  [&](int index, Wide<T> bias) {
 #pragma unroll
                                     for (int row_block = 0; row_block < kRowBlocks; ++row_block)
                                       sums[row_block][index] = sums[row_block][index + 2] = bias;
@@ -190,7 +190,7 @@ TW_DEVICE void start_from_bias(const GemmProblem& problem, float (&sums)[kRowBlo
     const int row_block = i / 2, h = i % 2;
     const int row = min(corner.row + row_block * row_block_step + lane_index() / 4 + 8 * h,
                         static_cast<int>(problem.m) - 1);
-    const float bias =
+    const Wide<T> bias =
         *element_at<const T>(problem.epilogue.bias, {corner.outer, corner.inner, row, 0});
 #pragma unroll
     for (int j = 2 * h; j < kValues; j += 4) sums[row_block][j] = sums[row_block][j + 1] = bias;
@@ -217,11 +217,38 @@ TW_DEVICE void prefetch_c(const GemmProblem& problem, const Corner& corner, int 
 
 /// Adds beta * c to a lane's values of the row block at `at`.
 template <class T, int kCount>
-TW_DEVICE void add_c(const GemmProblem& problem, float (&values)[kCount], const Corner& at,
-                     float beta) {
-  detail::gather<T, kCount, 2>(problem, problem.epilogue.c, at, [&](int index, float c) {
-    values[index] = fmaf(beta, c, values[index]);
+TW_DEVICE void add_c(const GemmProblem& problem, Wide<T> (&values)[kCount], const Corner& at,
+                     Wide<T> beta) {
+  detail::gather<T, kCount, 2>(problem, problem.epilogue.c, at, [&](int index, Wide<T> c) {
+    values[index] = fma(beta, c, values[index]);
   });
+}
+
+/// Stores a lane's values of the row block at `at`. In float64 a warp fills 64 bytes of each row or
+/// column at a time, so it needs no box.
+template <int kCount>
+TW_DEVICE void store_from_registers(const GemmProblem& problem, const Matrix& matrix,
+                                    const Corner& at, const double (&values)[kCount]) {
+  using Pair = Packed<double, 2>;
+  const int first_col = at.col + lane_index() % 4 * 2;
+  const int cols = static_cast<int>(problem.n) - first_col;
+#pragma unroll
+  for (int h = 0; h < 2; ++h) {
+    const int row = at.row + lane_index() / 4 + 8 * h;
+    if (row >= problem.m) return;
+    double* out = element_at<double>(matrix, {at.outer, at.inner, row, first_col});
+    const bool paired = matrix.col_stride == 1 && is_aligned_for<Pair>(out);
+#pragma unroll
+    for (int j = 0; j < kCount / 4; ++j, out += 8 * matrix.col_stride) {
+      const Pair pair{values[4 * j + 2 * h], values[4 * j + 2 * h + 1]};
+      if (paired && 8 * j + 1 < cols) {
+        store_aligned(out, pair);
+      } else {
+        if (8 * j < cols) out[0] = pair[0];
+        if (8 * j + 1 < cols) out[matrix.col_stride] = pair[1];
+      }
+    }
+  }
 }
 
 /// Finishes a warp's sums: row blocks that start `row_block_step` apart, whose second half of
@@ -230,7 +257,7 @@ TW_DEVICE void add_c(const GemmProblem& problem, float (&values)[kCount], const 
 /// 16 rows by up to 32 columns at a time.
 template <class T, int kRowBlocks, int kValues, class Boxes>
 TW_DEVICE void finish_fragments(const GemmProblem& problem,
-                                const float (&sums)[kRowBlocks][kValues], const Corner& corner,
+                                const Wide<T> (&sums)[kRowBlocks][kValues], const Corner& corner,
                                 int row_block_step, Boxes& boxes) {
   constexpr int kSubtileValues = kValues < 16 ? kValues : 16;
   constexpr int kSubtileCols = 2 * kSubtileValues;
@@ -252,38 +279,42 @@ TW_DEVICE void finish_fragments(const GemmProblem& problem,
     for (int subtile = 0; subtile < subtiles; ++subtile) {
       Corner at{corner.outer, corner.inner, corner.row + row_block * row_block_step,
                 corner.col + subtile * kSubtileCols};
-      float values[kSubtileValues];
+      Wide<T> values[kSubtileValues];
       select_vector(values, sums,
                     row_block * kSubtiles +
                         (result == GemmProblem::kUpProduct ? kSubtiles / 2 : 0) + subtile);
       const auto multiply_by_up = [&] {
-        float ups[kSubtileValues];
+        Wide<T> ups[kSubtileValues];
         select_vector(ups, sums, row_block * kSubtiles + kSubtiles / 2 + subtile);
 #pragma unroll
         for (int i = 0; i < kSubtileValues; ++i) values[i] *= ups[i];
       };
       if (result == GemmProblem::kOut) {
         fuse(problem, values, multiply_by_up,
-             [&](float beta) { add_c<T>(problem, values, at, beta); });
+             [&](Wide<T> beta) { add_c<T>(problem, values, at, beta); });
       }
 
-      // Wide tiles have no registers for offsets that are hoisted out of this loop.
-      const int lane = kValues >= 64 ? ptx::fresh_lane() : lane_index();
+      if constexpr (std::is_same_v<T, double>) {
+        store_from_registers(problem, problem.result(result), at, values);
+      } else {
+        // Wide tiles have no registers for offsets that are hoisted out of this loop.
+        const int lane = kValues >= 64 ? ptx::fresh_lane() : lane_index();
 
-      // A box takes one subtile of float32, or two of a 16-bit type.
-      const bool wide = problem.out_dtype == DType::Float32;
-      const int place = wide ? 0 : subtile % 2;
-      if (place == 0) box = boxes.next();
-      with_result_type<float>(problem.out_dtype, [&]<class Out>(Out) {
-        RoundedPair<Out> pairs[kSubtileValues / 2];
+        // A box takes one subtile of float32, or two of a 16-bit type.
+        const bool wide = problem.out_dtype == DType::Float32;
+        const int place = wide ? 0 : subtile % 2;
+        if (place == 0) box = boxes.next();
+        with_result_type<float>(problem.out_dtype, [&]<class Out>(Out) {
+          RoundedPair<Out> pairs[kSubtileValues / 2];
 #pragma unroll
-        for (int i = 0; i < kSubtileValues / 2; ++i)
-          pairs[i] = round_pair<Out>(values[2 * i], values[2 * i + 1]);
-        write_to_box(box, place * kSwizzleBytes / 2, pairs, lane);
-      });
-      at.col -= place * kSubtileCols;
-      if (wide || place == 1 || subtile == subtiles - 1) {
-        boxes.store(box, at, (place + 1) * kSubtileCols, result);
+          for (int i = 0; i < kSubtileValues / 2; ++i)
+            pairs[i] = round_pair<Out>(values[2 * i], values[2 * i + 1]);
+          write_to_box(box, place * kSwizzleBytes / 2, pairs, lane);
+        });
+        at.col -= place * kSubtileCols;
+        if (wide || place == 1 || subtile == subtiles - 1) {
+          boxes.store(box, at, (place + 1) * kSubtileCols, result);
+        }
       }
     }
   }

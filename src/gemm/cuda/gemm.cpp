@@ -23,7 +23,8 @@ Launcher launcher_for(const GemmPlan& plan, DType dtype) {
                         simt::launch_tiled<DType::Float64>}[static_cast<int>(dtype)];
     case GemmFamily::Mma:
       return std::array{sm80::launch_tiled<Fp16>, sm80::launch_tiled<Bf16>,
-                        sm80::launch_tiled<Tf32>, sm80::launch_tiled<Tf32x3>}[arithmetic];
+                        sm80::launch_tiled<Tf32>, sm80::launch_tiled<Tf32x3>,
+                        sm80::launch_tiled<Fp64>}[arithmetic];
 #ifdef TILEWRIGHT_WITH_SM90
     case GemmFamily::Wgmma:
       return std::array{sm90::launch_tiled<Fp16>, sm90::launch_tiled<Bf16>,

@@ -42,6 +42,7 @@ void Candidates::add_tiled(const GemmPlan& plan, int block_k, int ctas_per_sm) c
 Arithmetic arithmetic_of(const GemmShape& shape) {
   if (shape.dtype == DType::Float16) return Arithmetic::Fp16;
   if (shape.dtype == DType::BFloat16) return Arithmetic::Bf16;
+  if (shape.dtype == DType::Float64) return Arithmetic::Fp64;
   return shape.precision == Precision::Tf32x3 ? Arithmetic::Tf32x3 : Arithmetic::Tf32;
 }
 

@@ -195,6 +195,25 @@ double nonpersistent_cycles(const GemmPlan& plan, const GemmShape& shape, const 
   return overlap(on_sm, kFirstBlock + share * loads) + share * stores;
 }
 
+// Float64's CTAs share an SM's tensor cores, and hide each other's start and epilogue.
+double fp64_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
+  constexpr double kFmasPerCycle = 128;
+  constexpr double kPerRow = 0.075;   // for each k, to copy it
+  constexpr double kExposedPerK = 6;  // of a CTA that has the SM to itself
+  constexpr double kStart = 2500;
+  constexpr double kPerResult = 0.3;
+
+  const double area = plan.tile_m * plan.tile_n;
+  const auto k = static_cast<double>(round_up(std::min(shape.k, plan.k_per_split), 16));
+  const double busy = k * (area / kFmasPerCycle + kPerRow * (plan.tile_m + plan.tile_n));
+  const double alone = busy + kExposedPerK * k + kStart + kPerResult * area;
+  const double per_sm = ctas_per_sm(plan, shape, target);
+  const double rounds = std::ceil(per_sm / kMmaTiles[plan.tile].resident_in_fp64());
+  const double loads = (rows_inside(shape.m, plan.tile_m) + rows_inside(shape.n, plan.tile_n)) * k *
+                       sizeof(double) / kL2BytesPerSm;
+  return overlap(per_sm * overlap(busy, loads), rounds * alone);
+}
+
 }  // namespace
 
 std::int64_t count_ctas(const GemmPlan& plan, const GemmShape& shape) {
@@ -225,12 +244,15 @@ double estimate_cycles(const GemmPlan& plan, const GemmShape& shape, const Targe
   if (plan.family == GemmFamily::Fma) return fma_cycles(plan, shape, target);
   if (plan.family == GemmFamily::Direct) return direct_cycles(plan, shape, target);
   const bool is_nonpersistent = plan.family == GemmFamily::NonPersistent;
+  const bool is_fp64 = plan.arithmetic == Arithmetic::Fp64;
   const double on_sms = is_nonpersistent ? nonpersistent_cycles(plan, shape, target)
+                        : is_fp64        ? fp64_mma_cycles(plan, shape, target)
                                          : cycles_in_waves(plan, shape, target);
   const double bandwidth = kMemoryBytesPerSm * target.sm_count;
   const double memory = memory_cycles(shape, target);
   double cycles = overlap(on_sms, memory) + kExposed * std::min(on_sms, memory);
-  if (!is_nonpersistent) cycles += kPersistentStart + (plan.cluster_k > 1 ? kClusterReduction : 0);
+  if (!is_nonpersistent && !is_fp64)
+    cycles += kPersistentStart + (plan.cluster_k > 1 ? kClusterReduction : 0);
   cycles += staging_cycles(plan, target);
   if (plan.splits > 1) cycles += kReductionKernel + kPerSplit * plan.splits;
   return cycles + kScratchTrips * static_cast<double>(plan.partial_bytes) / bandwidth;

@@ -8,8 +8,9 @@ namespace tilewright::ops {
 KernelInfo family_info(const GemmPlan& plan, DType dtype) {
   using enum KernelType;
   const auto arithmetic = static_cast<std::size_t>(plan.arithmetic);
-  const std::string tensor_name = std::array{"fp16", "bf16", "tf32", "tf32x3"}[arithmetic];
-  const KernelType tensor_type = std::array{FP16_MMA, BF16_MMA, TF32_MMA, TF32X3_MMA}[arithmetic];
+  const std::string tensor_name = std::array{"fp16", "bf16", "tf32", "tf32x3", "fp64"}[arithmetic];
+  const KernelType tensor_type =
+      std::array{FP16_MMA, BF16_MMA, TF32_MMA, TF32X3_MMA, FP64_MMA}[arithmetic];
   const std::string name = std::array{"fp32", "fp16", "bf16", "fp64"}[static_cast<int>(dtype)];
   switch (plan.family) {
     case GemmFamily::Tcgen05:

@@ -79,6 +79,35 @@ void list_mma(const Candidates& candidates) {
   }
 }
 
+// Float64 is copied an element at a time, so either major is read in place at any alignment.
+void list_fp64_mma(const Candidates& candidates) {
+  constexpr int kBlockK = kSwizzleBytes / sizeof(double);
+  const GemmShape& shape = candidates.shape;
+  const Target& target = candidates.target;
+  if (!target.has_fp64_mma()) return;
+  const auto in_place = [](const MatrixLayout& layout) {
+    return OperandPlan{layout.along_rows ? Major::K : Major::MN};
+  };
+  for (int index = 0; index < std::ssize(kMmaTiles); ++index) {
+    const MmaTile& tile = kMmaTiles[index];
+    if (!tile.fits(Arithmetic::Fp64) || (shape.gated && !can_gate(tile.warp_cols()))) continue;
+    const int resident = tile.resident_in_fp64();
+    const std::int64_t fitting = target.shared_mem_per_block / resident / tile.stage_bytes();
+    const auto stages = static_cast<int>(
+        std::min<std::int64_t>({ceil_div(shape.k, kBlockK) + 1, fitting, MmaTile::kMaxStages}));
+    const GemmPlan plan{.family = GemmFamily::Mma,
+                        .arithmetic = Arithmetic::Fp64,
+                        .tile = index,
+                        .tile_m = tile.m,
+                        .tile_n = tile.n,
+                        .stages = stages,
+                        .a = in_place(shape.a),
+                        .b = in_place(shape.b),
+                        .shared_bytes = static_cast<std::size_t>(stages) * tile.stage_bytes()};
+    candidates.add_tiled(plan, kBlockK, resident);
+  }
+}
+
 // The FMA kernel reads any strides, but a large product is quicker on an aligned copy.
 GemmPlan with_aligned_operands(GemmPlan plan, const GemmShape& shape) {
   const auto copy_of = [&](const MatrixLayout& layout, std::int64_t rows) {
@@ -199,10 +228,20 @@ bool may_skip_tiles(const GemmPlan& tiled, const GemmShape& shape) {
          (tiled.family == GemmFamily::Fma || shape.batch >= kManyMatrices || shape.k <= 4);
 }
 
+bool counts_in_32_bits(const GemmShape& shape) {
+  return std::max({shape.m, shape.n, 2 * shape.k}) <= kMostIn32Bits;
+}
+
+bool suits_fp64_mma(const GemmShape& shape) {
+  return shape.dtype == DType::Float64 && counts_in_32_bits(shape) && shape.a.has_unit_stride &&
+         shape.b.has_unit_stride &&
+         (!shape.gated || (shape.up.has_unit_stride && shape.up.along_rows == shape.b.along_rows));
+}
+
 bool suits_tensor_cores(const GemmShape& shape) {
   return (is_half(shape.dtype) ||
           (shape.dtype == DType::Float32 && shape.precision != Precision::Fp32)) &&
-         std::max({shape.m, shape.n, 2 * shape.k}) <= kMostIn32Bits;
+         counts_in_32_bits(shape);
 }
 
 // CUTLASS moves every matrix by TMA, in rows of whole 16-byte units along one batch axis.
@@ -233,6 +272,7 @@ constexpr std::array kKernels = {
     KernelEntry{Tier::Sm100, suits_tcgen05, list_tcgen05, false},
     KernelEntry{Tier::Sm90, suits_tensor_cores, list_hopper, true},
     KernelEntry{Tier::Sm80, suits_tensor_cores, list_mma, true},
+    KernelEntry{Tier::Sm80, suits_fp64_mma, list_fp64_mma, true},
     KernelEntry{Tier::Simt, always, list_fma, true},
     KernelEntry{Tier::Simt, always, list_direct, false},
 };

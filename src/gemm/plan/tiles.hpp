@@ -14,7 +14,7 @@
 namespace tilewright {
 
 /// What the tensor cores multiply.
-enum class Arithmetic : std::uint8_t { Fp16, Bf16, Tf32, Tf32x3 };
+enum class Arithmetic : std::uint8_t { Fp16, Bf16, Tf32, Tf32x3, Fp64 };
 
 /// The epilogue stages a warp's results in a box of 16 swizzled rows, which is what one TMA store
 /// moves.
@@ -106,15 +106,19 @@ struct MmaTile {
   constexpr int threads() const { return 32 * warps_m * warps_n; }
   constexpr int stage_bytes() const { return (m + n) * kSwizzleBytes; }
   constexpr bool fits(Arithmetic arithmetic) const {
-    return arithmetic != Arithmetic::Tf32x3 || warp_rows() <= 32;
+    // Float64's sums take twice the registers, and its MMAs so long that small tiles keep up.
+    if (arithmetic == Arithmetic::Fp64) return warp_rows() <= 32;
+    return m + n > 128 && (arithmetic != Arithmetic::Tf32x3 || warp_rows() <= 32);
+  }
+  /// CTAs that an SM has registers for, in float64.
+  constexpr int resident_in_fp64() const {
+    return std::clamp(16384 / (m * n), 1, m * n > 1024 ? 3 : 6);
   }
 };
 
 inline constexpr std::array kMmaTiles = {
-    MmaTile{128, 256, 2, 4},
-    MmaTile{128, 128, 4, 2},
-    MmaTile{64, 128, 2, 2},
-    MmaTile{128, 32, 4, 1},
+    MmaTile{128, 256, 2, 4}, MmaTile{128, 128, 4, 2}, MmaTile{64, 128, 2, 2},
+    MmaTile{128, 32, 4, 1},  MmaTile{64, 64, 2, 2},   MmaTile{32, 32, 2, 2},
 };
 
 struct FmaTile {

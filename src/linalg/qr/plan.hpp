@@ -66,6 +66,7 @@ enum class Products : std::uint8_t {
   Fma,
   Tf32x3,  ///< three TF32 products of split operands (Ootomo and Yokota, 2022)
   Tf32,    ///< one TF32 product, and one in bfloat16 for both corrections
+  Fp64,    ///< float64's own tensor cores
 };
 
 /// How the rows of one tile of an update are split among warps and CTAs.

@@ -162,6 +162,7 @@ householder::Plan plan_qr(const QrShape& shape, const Target& target) {
   if (shape.dtype == DType::Float32 && target.allows(Tier::Sm80)) {
     plan.products = shape.tf32 ? Products::Tf32 : Products::Tf32x3;
   }
+  if (shape.dtype == DType::Float64 && target.has_fp64_mma()) plan.products = Products::Fp64;
   plan.shared_bytes = static_cast<int>(target.shared_mem_per_block);
   plan.cluster = target.largest_cluster(kLargestCluster);
   plan.panel_rows = panel_rows_for(1, plan, target);
@@ -204,7 +205,9 @@ KernelInfo describe(const Plan& plan, const QrShape& shape) {
                     Tier::Simt, fma};
   if (plan.products != Products::Fma) {
     kernel.tier = Tier::Sm80;
-    kernel.type = plan.products == Products::Tf32 ? KernelType::TF32_MMA : KernelType::TF32X3_MMA;
+    kernel.type = plan.products == Products::Fp64   ? KernelType::FP64_MMA
+                  : plan.products == Products::Tf32 ? KernelType::TF32_MMA
+                                                    : KernelType::TF32X3_MMA;
   }
   if (plan.cluster > 1) kernel.tier = Tier::Sm90;
   return kernel;

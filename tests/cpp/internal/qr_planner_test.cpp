@@ -190,7 +190,9 @@ TEST_P(QrPlanner, KernelsSuitTheTierAndThePrecision) {
     const KernelInfo kernel = describe(plan, shape);
     EXPECT_TRUE(target.allows(kernel.tier));
     EXPECT_NE(kernel.type, KernelType::TF32_MMA);
-    EXPECT_EQ(kernel.type == KernelType::FP64_FMA, shape.dtype == DType::Float64);
+    const bool by_mma = target.has_fp64_mma() && !plan.register_tile;
+    EXPECT_EQ(kernel.type == (by_mma ? KernelType::FP64_MMA : KernelType::FP64_FMA),
+              shape.dtype == DType::Float64);
     if (shape.dtype == DType::Float32 && std::min(shape.rows, shape.cols) >= 300) {
       EXPECT_EQ(kernel.type == (plan.packs ? KernelType::FP16_MMA : KernelType::TF32X3_MMA),
                 target.tier != Tier::Simt);

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from tilewright._catalogue import CASES
+from tilewright._catalogue.case import SHORT_NAME
 from tilewright._catalogue.draw import Draw
 from tilewright.bench.libraries import Library, torch_module
-from tilewright.bench.spec import Call, Row, Suite, Workload
+from tilewright.bench.spec import ITEM_BYTES, Call, Row, Suite, Workload
 from tilewright.bench.suites.product import Product, Shape
 
 
@@ -47,6 +48,31 @@ class Matmul(Product):
             torch.set_float32_matmul_precision("high" if self.precision == "tf32" else "highest")
             peers["torch"] = partial(torch.mm, a, b)
         return self.workload(case, (a, b), library, peers)
+
+
+@dataclass(frozen=True)
+class BatchedMatmul:
+    count: int
+    size: int
+    dtype: str
+
+    @property
+    def label(self) -> str:
+        return f"{SHORT_NAME[self.dtype]} {self.count} of {'x'.join(map(str, cube(self.size)))}"
+
+    def prepare(self, library: Library) -> Workload:
+        case, shape = CASES["matmul"], (self.count, self.size, self.size)
+        a, b = (library.random(shape, self.dtype, scale) for scale in (1, self.size**-0.5))
+        sample = slice(None, None, self.count // 16)
+        return Workload(
+            partial(case.op, a, b),
+            (sample,),
+            case.formula(library.to_float64(a[sample]), library.to_float64(b[sample])),
+            case.tolerance(self.dtype),
+            bytes_moved=3 * self.count * self.size**2 * ITEM_BYTES[self.dtype],
+            flops=2 * self.count * self.size**3,
+            peers={"torch": partial(torch_module().bmm, a, b)} if library.name == "torch" else {},
+        )
 
 
 def cube(size: int) -> Shape:
@@ -86,6 +112,15 @@ ROWS = [
     Row("tf32", "float32 as tf32", "cuBLAS TF32", float32(CUBES, "tf32")),
     Row("fp32", "float32 by FMA", "cuBLAS FP32", float32(CUBES)),
     Row("tf32x3", "float32 as tf32x3", "cuBLAS FP32", float32(CUBES, "tf32x3")),
+    Row(
+        "fp64",
+        "float64, large and batched",
+        "cuBLAS",
+        [
+            *(Matmul(shape, "float64") for shape in CUBES),
+            *(BatchedMatmul(*sizes, "float64") for sizes in ((4096, 32), (1000, 48), (512, 128))),
+        ],
+    ),
     Row("sm80", "fp16, tier sm80 forced", "cuBLAS", [Matmul(cube(4096), "float16")], tier="sm80"),
     Row(
         "host",

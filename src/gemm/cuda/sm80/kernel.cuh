@@ -28,6 +28,8 @@ class Cta {
   using T = ElementOf<kArithmetic>;
   static constexpr MmaTile kTile = kMmaTiles[kTileIndex];
   static constexpr int kThreads = kTile.threads();
+  static constexpr bool kIsFp64 = kArithmetic == Arithmetic::Fp64;
+  static constexpr int kResident = kIsFp64 ? kTile.resident_in_fp64() : 1;
 
   TW_DEVICE Cta(const Params& params, std::byte* shared)
       : params_(params),
@@ -44,12 +46,13 @@ class Cta {
     Sums sums = {};
     if (problem.epilogue.bias.data != nullptr)
       start_from_bias<T>(problem, sums, corner(), kBoxRows);
-    with_majors<kIs16BitFloat<T>, kIs16BitFloat<T> && kN / 2 % kSwizzleElements == 0>(
+    constexpr bool kTransposes = kIs16BitFloat<T> || kIsFp64;
+    with_majors<kTransposes, kTransposes && kN / 2 % kBlockK == 0>(
         params_.a_major, params_.b_major, [&]<class Layout>(Layout) { multiply<Layout>(sums); });
 
-    // The boxes take the stages' place.
+    // The boxes take the stages' place. Float64 needs none.
     ptx::wait_copies<0>(0);
-    __syncthreads();
+    if constexpr (!kIsFp64) __syncthreads();
     WarpBox box{shared_ + warp_ * kBoxBytes, problem, params_.order};
     finish_fragments<T>(problem, sums, Cta(params_, shared_).corner(), kBoxRows, box);
   }
@@ -59,7 +62,7 @@ class Cta {
   static constexpr int kRows = kTile.warp_rows(), kCols = kTile.warp_cols();
   static constexpr int kStageBytes = kTile.stage_bytes(), kBlockK = kSwizzleBytes / sizeof(T);
   static constexpr int kParts = kSteps - 1;  ///< of a stage: a, and the halves of b
-  using Sums = float[kRows / 16][kCols / 2];
+  using Sums = Wide<T>[kRows / 16][kCols / 2];
 
   // Untraced, so that the epilogue works its tile out afresh: the main loop has no registers to
   // spare for it.
@@ -113,7 +116,7 @@ class Cta {
     }
     wait_for_oldest();
 
-    const WarpReaders<Layout> readers{
+    const WarpReaders<T, Layout> readers{
         warp_row_, {kM + warp_col_, kM + warp_col_ + (problem.gated ? kN / 2 : kCols / 2)}};
     std::uint32_t stage = first_stage;
     Fragments<kArithmetic, kRows, kCols> fragments[2];
@@ -158,7 +161,8 @@ class Cta {
 };
 
 template <Arithmetic kArithmetic, int kTileIndex>
-__global__ void __launch_bounds__(Cta<kArithmetic, kTileIndex>::kThreads, 1)
+__global__ void __launch_bounds__(Cta<kArithmetic, kTileIndex>::kThreads,
+                                  Cta<kArithmetic, kTileIndex>::kResident)
     gemm_kernel(const __grid_constant__ Params params) {
   auto* const shared = ptx::dynamic_shared<std::byte, 128>();
   const Cta<kArithmetic, kTileIndex> cta(params, shared);

@@ -9,8 +9,9 @@
 
 namespace tilewright::gpu::sm80 {
 
-/// One thread's share of copying kRows rows into shared memory, swizzled as TMA would. Eight
-/// threads copy a 128-byte row of it. What lies outside the matrix arrives as zeros.
+/// One thread's share of copying kRows rows into shared memory, swizzled as TMA would. What
+/// lies outside the matrix arrives as zeros. A copy is 16 bytes, or one float64: its MMAs leave
+/// time for twice the copies, and then no alignment is needed.
 template <class T, Major kMajor, int kRows, int kThreads>
 class DenseLoader {
  public:
@@ -27,11 +28,10 @@ class DenseLoader {
   TW_DEVICE void load_ragged(std::uint32_t destination, int blocks, int k_left) const {
     for_each_copy(destination, source_ + blocks * block_step(),
                   [&](std::uint32_t to, const T* from, int row, int k) {
-                    ptx::copy_async(
-                        to, from,
-                        kMajor == Major::K
-                            ? (row < rows_left_ ? bytes_of(k_left - along()) : 0)
-                            : (k + smem_row() < k_left ? bytes_of(rows_left_ - row) : 0));
+                    copy_part(to, from,
+                              kMajor == Major::K
+                                  ? (row < rows_left_ ? bytes_of(k_left - along()) : 0)
+                                  : (k + smem_row() < k_left ? bytes_of(rows_left_ - row) : 0));
                   });
   }
 
@@ -40,9 +40,9 @@ class DenseLoader {
     if (!exists) rows_left_ = 0;
     for_each_copy(destination, source_, [&](std::uint32_t to, const T* from, int row, int) {
       if constexpr (kMajor == Major::K) {
-        ptx::copy_whole_async<16>(to, from, row < rows_left_);
+        ptx::copy_whole_async<kCopyBytes>(to, from, row < rows_left_);
       } else {
-        ptx::copy_async(to, from, bytes_of(rows_left_ - row));
+        copy_part(to, from, bytes_of(rows_left_ - row));
       }
     });
     source_ += block_step();
@@ -50,14 +50,24 @@ class DenseLoader {
 
  private:
   static constexpr int kBlockK = kSwizzleBytes / sizeof(T);
-  static constexpr int kPerCopy = 16 / sizeof(T);
-  static constexpr int kSmemRowsPerPass = kThreads / 8;
+  static constexpr int kCopyBytes = std::is_same_v<T, double> ? 8 : 16;
+  static constexpr int kPerCopy = kCopyBytes / sizeof(T);
+  static constexpr int kThreadsPerRow = kSwizzleBytes / kCopyBytes;
+  static constexpr int kSmemRowsPerPass = kThreads / kThreadsPerRow;
   static_assert(kRows % kSmemRowsPerPass == 0 && kSmemRowsPerPass % 8 == 0);
 
-  static TW_DEVICE int smem_row() { return static_cast<int>(threadIdx.x / 8); }
-  static TW_DEVICE int along() { return static_cast<int>(threadIdx.x % 8) * kPerCopy; }
+  static TW_DEVICE int smem_row() { return static_cast<int>(threadIdx.x / kThreadsPerRow); }
+  static TW_DEVICE int along() { return static_cast<int>(threadIdx.x % kThreadsPerRow) * kPerCopy; }
   static TW_DEVICE int bytes_of(int elements_left) {
     return max(0, min(elements_left, kPerCopy)) * int{sizeof(T)};
+  }
+
+  static TW_DEVICE void copy_part(std::uint32_t to, const T* from, int bytes) {
+    if constexpr (kPerCopy == 1) {
+      ptx::copy_whole_async<kCopyBytes>(to, from, bytes > 0);
+    } else {
+      ptx::copy_async(to, from, bytes);
+    }
   }
 
   TW_DEVICE std::int64_t block_step() const {
@@ -72,7 +82,7 @@ class DenseLoader {
 #pragma unroll
     for (int first = 0; first < kRows; first += kSmemRowsPerPass) {
       const int k = kMajor == Major::K ? 0 : first % kBlockK;
-      const int row = kMajor == Major::K ? first : first / kBlockK * kSwizzleElements;
+      const int row = kMajor == Major::K ? first : first - k;
       if (kMajor == Major::MN && k == 0) from = source + row;
       copy(destination + first * kSwizzleBytes, from, row, k);
       // Opaque, or each copy's offset would be kept in registers that the sums need.

@@ -11,10 +11,16 @@ namespace tilewright::gpu::sm80 {
 inline constexpr int kSteps = 4;
 
 /// Where a warp's rows are in a stage, and the two halves of its columns.
-template <class Layout>
+template <class T, class Layout>
 struct WarpReaders {
   FragmentReader<Layout::a, false> a;
   FragmentReader<Layout::b, true> b[2];
+};
+
+template <class Layout>
+struct WarpReaders<double, Layout> {
+  DoubleReader<Layout::a> a;
+  DoubleReader<Layout::b> b[2];
 };
 
 /// A warp's operands for one step.
@@ -23,8 +29,8 @@ struct Fragments {
   Fragment a[kRows / 16];
   Fragment b[kCols / 16];
 
-  template <class Layout>
-  TW_DEVICE void load(const WarpReaders<Layout>& readers, std::uint32_t stage, int step) {
+  template <class Readers>
+  TW_DEVICE void load(const Readers& readers, std::uint32_t stage, int step) {
     constexpr int kPerHalf = kCols / 32;
 #pragma unroll
     for (int i = 0; i < kRows / 16; ++i) readers.a.load(a[i], stage, i, step);
@@ -83,6 +89,30 @@ struct Fragments {
     constexpr std::uint32_t kSignAndExponent = 0xFF800000;
     return __float_as_uint(
         fmaf(__uint_as_float(bits & kSignAndExponent), 0x1p-11F, __uint_as_float(bits)));
+  }
+};
+
+template <int kRows, int kCols>
+struct Fragments<Arithmetic::Fp64, kRows, kCols> {
+  double a[kRows / 8];
+  double b[kCols / 8];
+
+  template <class Readers>
+  TW_DEVICE void load(const Readers& readers, std::uint32_t stage, int step) {
+    constexpr int kPerHalf = kCols / 16;
+#pragma unroll
+    for (int i = 0; i < kRows / 8; ++i) a[i] = readers.a.load(stage, i, step);
+#pragma unroll
+    for (int j = 0; j < kCols / 8; ++j)
+      b[j] = readers.b[j / kPerHalf].load(stage, j % kPerHalf, step);
+  }
+
+  TW_DEVICE void multiply_into(double (&sums)[kRows / 16][kCols / 2]) const {
+#pragma unroll
+    for (int i = 0; i < kRows / 16; ++i) {
+#pragma unroll
+      for (int j = 0; j < kCols / 8; ++j) ptx::mma(sums[i] + 4 * j, a[2 * i], a[2 * i + 1], b[j]);
+    }
   }
 };
 

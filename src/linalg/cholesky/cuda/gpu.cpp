@@ -32,6 +32,9 @@ TiledPlan plan_tiles(DType dtype, std::int64_t count, int n, const Target& targe
   const std::int64_t budget = count * n * n * size_of(dtype) + kSpareBytes;
   const std::int64_t chunk =
       ceil_div(count, ceil_div(count, std::max<std::int64_t>(budget / each, 1)));
+  if (dtype == DType::Float64 && target.has_fp64_mma()) {
+    return {side, chunk, side, {"cholesky_tiled_mma", Tier::Sm80, KernelType::FP64_MMA}};
+  }
   if (dtype != DType::Float32 || !target.allows(Tier::Sm80)) {
     return {side, chunk, side, {"cholesky_tiled", Tier::Simt, linalg::fma_type(dtype)}};
   }

@@ -15,15 +15,19 @@ template <class T>
 inline constexpr int kSlices = kTile * kTile * sizeof(T) / kSliceBytes;  ///< in a tile
 inline constexpr int kOwned = kTile * kTile / kTileThreads;  ///< the entries of C in a thread
 
+/// Where a row lies in a swizzled column: four neighbouring columns have it in different banks.
+TW_DEVICE int swizzled_row(int row, int col) { return row ^ col % 4 * 4; }
+
 /// A tile without its padding.
-template <class T>
+template <bool kSwizzled = false, class T>
 TW_DEVICE void pack_plain(Tile<T>& tile, T* packed) {
   constexpr int kColsAtOnce = kTileThreads * 4 / kTile;
   const int row = threadIdx.x * 4 % kTile, col = threadIdx.x * 4 / kTile;
   T* const to = packed + threadIdx.x * 4;
 #pragma unroll
   for (int step = 0; step < kTile; step += kColsAtOnce) {
-    store_quad(to + step * kTile, quad_at(tile(row, col + step)));
+    store_quad(to + step * kTile,
+               quad_at(tile(kSwizzled ? swizzled_row(row, col) : row, col + step)));
   }
 }
 
@@ -54,6 +58,44 @@ struct FmaProducts {
     }
 #pragma unroll
     for (int entry = 0; entry < kOwned; ++entry) c[entry] -= sums[entry / 4][entry % 4];
+  }
+};
+
+/// A warp has 32 x 32 of C. One load brings two neighbouring rows: as the two halves of an mma's a,
+/// or as b for two mmas, of the even columns of C and of the odd.
+struct Fp64MmaProducts {
+  using Real = double;
+
+  static TW_DEVICE int first_row() { return threadIdx.x / 32 % 2 * 32 + threadIdx.x % 32 / 4 * 2; }
+  static TW_DEVICE int first_col() { return threadIdx.x / 64 * 32 + threadIdx.x % 4 * 4; }
+  static TW_DEVICE int row(int entry) { return entry / 16 * 16 + entry / 2 % 2; }
+  static TW_DEVICE int col(int entry) { return entry / 8 % 2 * 16 + entry % 2 * 2 + entry / 4 % 2; }
+
+  static TW_DEVICE void pack(Tile<double>& tile, double* packed) { pack_plain<true>(tile, packed); }
+
+  static TW_DEVICE void subtract(double (&c)[kOwned], std::byte* a, std::byte* b) {
+    constexpr int kDepth = kSliceBytes / (kTile * sizeof(double));
+    const int warp = threadIdx.x / 32, member = threadIdx.x % 4;
+    const int place = member * kTile + swizzled_row(lane_index() / 4 * 2, member);
+    const auto pair_at = [&](std::byte* slice, int row, int k) {
+      return reinterpret_cast<double2&>(reinterpret_cast<double*>(slice)[place + k * kTile + row]);
+    };
+#pragma unroll
+    for (int m = 0; m < 2; ++m) {
+      double sums[16] = {};
+#pragma unroll
+      for (int k = 0; k < kDepth; k += 4) {
+        const double2 rows = pair_at(a, warp % 2 * 32 + 16 * m, k);
+#pragma unroll
+        for (int n = 0; n < 2; ++n) {
+          const double2 cols = pair_at(b, warp / 2 * 32 + 16 * n, k);
+          ptx::mma(sums + 8 * n, rows.x, rows.y, cols.x);
+          ptx::mma(sums + 8 * n + 4, rows.x, rows.y, cols.y);
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < 16; ++i) c[16 * m + i] -= sums[i];
+    }
   }
 };
 

@@ -283,11 +283,9 @@ void factor_panel(const Batch<T>& batch, const Workspace<T>& workspace, Columns 
                              workspace.triangle(workspace.side - panel.last);
   const LaunchShape shape{static_cast<unsigned>(batch.count * tiles), kTileThreads,
                           sizeof(Shared<T>)};
-  if constexpr (std::is_same_v<T, float>) {
-    if (on_tensor_cores) {
-      return launch<tiled_cholesky_kernel<SplitHalfProducts>>(shape, stream, batch, workspace,
-                                                              panel.first);
-    }
+  using MmaProducts = std::conditional_t<kIsFloat32<T>, SplitHalfProducts, Fp64MmaProducts>;
+  if (on_tensor_cores) {
+    return launch<tiled_cholesky_kernel<MmaProducts>>(shape, stream, batch, workspace, panel.first);
   }
   launch<tiled_cholesky_kernel<FmaProducts<T>>>(shape, stream, batch, workspace, panel.first);
 }

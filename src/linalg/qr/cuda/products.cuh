@@ -183,4 +183,56 @@ struct MmaProducts {
   }
 };
 
+/// The same layout in float64, where an mma is 4 deep and rounds as FMAs do.
+struct Fp64MmaProducts {
+  template <int kStrips>
+  static TW_DEVICE void project(Square<double>& w, Strip<double>* v, Patch<double> (&c)[kStrips],
+                                StripRange range) {
+    const int lane = lane_index();
+#pragma unroll 1
+    for (int first = 0; first < kWidth; first += 8) {
+      double sums[2][4] = {};  // for mma m
+#pragma unroll
+      for (int s = 0; s < kStrips; ++s) {
+        if (!range.has(s)) continue;
+        const Quad<double> entries = quad_at(v[s](patch_row(), first + lane / 4));
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          const int r = i / 2, m = i % 2;
+          gpu::ptx::mma(sums[m], c[s][2 * m][r], c[s][2 * m + 1][r], entries[r]);
+        }
+      }
+#pragma unroll
+      for (int e = 0; e < 2; ++e) {
+        quad_at(w[first + lane % 4 * 2 + e][patch_col()]) = {sums[0][e], sums[0][2 + e], sums[1][e],
+                                                             sums[1][2 + e]};
+      }
+    }
+  }
+
+  Square<double>& w;
+
+  TW_DEVICE explicit Fp64MmaProducts(Square<double>& weights) : w(weights) {}
+
+  TW_DEVICE void subtract(Patch<double>& c, Strip<double>& v) const {
+    double sums[2][2][4] = {};  // for mma m, of the even rows and of the odd
+#pragma unroll 4
+    for (int first = 0; first < kWidth; first += 4) {
+      const int k = first + lane_index() % 4;
+      const Quad<double> weights = quad_at(w[k][patch_col()]);
+      const auto rows = reinterpret_cast<double2&>(v(lane_index() / 4 * 2, k));
+#pragma unroll
+      for (int m = 0; m < 2; ++m) {
+        gpu::ptx::mma(sums[m][0], weights[2 * m], weights[2 * m + 1], rows.x);
+        gpu::ptx::mma(sums[m][1], weights[2 * m], weights[2 * m + 1], rows.y);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      const int j = i / 4, r = i % 4;
+      c[j][r] -= sums[j / 2][r % 2][j % 2 * 2 + r / 2];
+    }
+  }
+};
+
 }  // namespace tilewright::householder

@@ -251,6 +251,8 @@ void Kernels<T>::update(const Update<T>& update, const RowSplit& split, Products
       return gpu::launch<update_kernel<T, MmaProducts<Products::Tf32>>>(shape, stream, update,
                                                                         split, launch);
     }
+  } else if (products == Products::Fp64) {
+    return gpu::launch<update_kernel<T, Fp64MmaProducts>>(shape, stream, update, split, launch);
   }
   gpu::launch<update_kernel<T, FmaProducts<T>>>(shape, stream, update, split, launch);
 }
