@@ -36,7 +36,7 @@ PUBLIC = {
     "grouped": "grouped.hpp quantized_linear.hpp",
     "moe": "moe.hpp",
     "decoder": "layer_weights.hpp",
-    "linalg": "cholesky.hpp linalg.hpp linalg_error.hpp",
+    "linalg": "cholesky.hpp linalg.hpp linalg_error.hpp lu.hpp",
     "engine": "gpt2.hpp",
     "c_api": "tilewright.h tilewright.hpp",
 }

@@ -551,6 +551,31 @@ TW_API int tw_cholesky_solve(const tw_tensor* b, const tw_tensor* factor, const 
 TW_API int tw_cholesky_inverse(const tw_tensor* factor, const tw_tensor* out, int upper,
                                void* stream);
 
+/* a [..., m, n] = P @ L @ U in LAPACK's form, with int32 pivots [..., min(m, n)] that count from 1.
+ * info [...] is int32: 0, or the index from 1 of the first pivot that is exactly zero. Here and
+ * below, such a matrix is no error of the call, which does not wait for the stream. */
+TW_API int tw_lu_factor(const tw_tensor* a, const tw_tensor* lu, const tw_tensor* pivots,
+                        const tw_tensor* info, void* stream);
+
+/* Solves a @ out = b, or out @ a = b if not `left`, given the factors of a. With `adjoint`, a.T
+ * takes the place of a. Batch axes broadcast, and a 1-D b is a vector. */
+TW_API int tw_lu_solve(const tw_tensor* lu, const tw_tensor* pivots, const tw_tensor* b,
+                       const tw_tensor* out, int left, int adjoint, void* stream);
+
+/* The same from a [..., n, n] itself, whose batch axes info has. A b of a's shape without its last
+ * axis holds vectors too. */
+TW_API int tw_solve(const tw_tensor* a, const tw_tensor* b, const tw_tensor* out,
+                    const tw_tensor* info, int left, void* stream);
+
+/* The inverse of a [..., n, n]. */
+TW_API int tw_inv(const tw_tensor* a, const tw_tensor* out, const tw_tensor* info, void* stream);
+
+/* The determinants [...] of a [..., n, n]; or their signs, and the logarithms of their magnitudes.
+ */
+TW_API int tw_det(const tw_tensor* a, const tw_tensor* out, void* stream);
+TW_API int tw_slogdet(const tw_tensor* a, const tw_tensor* sign, const tw_tensor* logabsdet,
+                      void* stream);
+
 #ifdef __cplusplus
 }
 #endif

@@ -13,6 +13,7 @@
 #include "tilewright/layer_weights.hpp"
 #include "tilewright/linalg.hpp"
 #include "tilewright/linear.hpp"
+#include "tilewright/lu.hpp"
 #include "tilewright/matmul.hpp"
 #include "tilewright/memory.hpp"
 #include "tilewright/moe.hpp"

@@ -119,8 +119,9 @@ std::span<const Entry> grouped();
 std::span<const Entry> pointwise();
 std::span<const Entry> linalg();
 std::span<const Entry> cholesky();
+std::span<const Entry> lu();
 
-inline constexpr std::array kFamilies{products,  training, formats, grouped,
-                                      pointwise, linalg,   cholesky};
+inline constexpr std::array kFamilies{products,  training, formats,  grouped,
+                                      pointwise, linalg,   cholesky, lu};
 
 }  // namespace tilewright::entries

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright._catalogue import cholesky
+from tilewright._catalogue import cholesky, lu
 from tilewright._catalogue.case import WIDE, Case
 from tilewright._catalogue.draw import Draw
 from tilewright._catalogue.trial import OpTrial, register
@@ -69,6 +69,7 @@ register(
 
 def trials_of_plans(tier: str) -> Iterator[OpTrial]:
     yield from cholesky.trials_of_plans(tier)
+    yield from lu.trials_of_plans(tier)
     for sizes in (2, 75, 67), (1, 601, 70), (1, 9001, 33):  # panels, two at a time, and TSQR
         yield OpTrial("qr", "float32", sizes)
     yield OpTrial("reflectors", "float32", (2, 131, 37), offset=1)

@@ -6,6 +6,7 @@ from tilewright import _table
 from tilewright._core import LinAlgError as LinAlgError
 from tilewright.linalg._cholesky import *  # noqa: F403
 from tilewright.linalg._functions import *  # noqa: F403
+from tilewright.linalg._lu import *  # noqa: F403
 from tilewright.linalg._qr import *  # noqa: F403
 from tilewright.linalg._solvers import *  # noqa: F403
 from tilewright.linalg._spectral import *  # noqa: F403
