@@ -30,6 +30,16 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_core PRIVATE tilewright)
 target_compile_options(_core PRIVATE ${TILEWRIGHT_WARNINGS})
 tilewright_precompile(_core <nanobind/nanobind.h> <nanobind/stl/string.h>)
+# XLA's FFI is one header of jaxlib's, which is found without importing that.
+execute_process(COMMAND "${Python_EXECUTABLE}" -c "import importlib.util as u
+print(next(iter(u.find_spec('jaxlib').submodule_search_locations)))"
+                OUTPUT_VARIABLE jaxlib_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+if(jaxlib_folder)
+  set_property(SOURCE python/bindings/xla_handler.cpp
+               PROPERTY COMPILE_OPTIONS -isystem "${jaxlib_folder}/include")
+else()
+  message(STATUS "This Python has no jaxlib, so the package will lack tilewright.jax")
+endif()
 # Its files are written to be compiled as one.
 set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN")

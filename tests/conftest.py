@@ -13,6 +13,8 @@ from array_libraries import NAMES, load
 
 # Several workers share one GPU, and JAX would take three quarters of it.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")  # to shard over
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")  # compiling is most of its time
 
 # A test that wants a switch sets it itself.
 for switch in ("TIER", "FORCE_SIMT", "ALLOW_TF32", "LOG", "PLAN_RANK"):
@@ -85,6 +87,16 @@ def device(request):
 @pytest.fixture(params=range(6))
 def library(request, device):
     return load(NAMES[device][request.param], device)
+
+
+@pytest.fixture
+def jax_device(device):
+    """Makes that JAX's default device, and lets JAX hold float64."""
+    jax = pytest.importorskip("jax")
+    if device == "cuda" and jax.default_backend() != "gpu":
+        pytest.skip("this JAX has no CUDA")
+    with jax.default_device(jax.devices(device)[0]), jax.enable_x64(True):
+        yield device
 
 
 @pytest.fixture(params=["cpu", *GPU_TIERS])

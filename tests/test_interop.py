@@ -92,8 +92,8 @@ def test_jax_bfloat16_and_tracers(device):
     jax = sys.modules["jax"]
     ones = library.make(np.ones((3, 3), numpy_dtype("bfloat16")))
     assert tw.matmul(ones, ones, out_dtype=jax.numpy.bfloat16).tolist() == [[3] * 3] * 3
-    with pytest.raises(TypeError, match="matmul: a cannot be viewed"):
-        jax.jit(lambda a: tw.matmul(a, a))(ones)
+    with pytest.raises(TypeError, match="add: a cannot be viewed, as it is a JAX tracer"):
+        jax.jit(lambda a: tw.add(a, a))(ones)
 
 
 def unaligned(values):

@@ -56,6 +56,12 @@ DType dtype_argument(Name name, nb::handle dtype) {
   throw TypeError(message(name, " is ", nb::repr(dtype).c_str(), "; expected ", kDTypeChoices));
 }
 
+DType floating_dtype_argument(Name name, nb::handle dtype) {
+  const DType found = dtype_argument(name, dtype);
+  if (is_floating(found)) return found;
+  throw TypeError(message(name, " is ", found, "; expected float32, float16, bfloat16 or float64"));
+}
+
 DType dtype_of_array(Name name, nb::handle dtype) {
   if (const auto found = find_dtype(dtype)) return *found;
   throw TypeError(

@@ -70,10 +70,7 @@ class PythonCall final : public entries::OpCall {
   }
 
   DType floating_dtype(std::string_view name) override {
-    const DType dtype = dtype_argument({op(), name}, next());
-    if (is_floating(dtype)) return dtype;
-    throw TypeError(message(Name{op(), name}, " is ", dtype,
-                            "; expected float32, float16, bfloat16 or float64"));
+    return floating_dtype_argument({op(), name}, next());
   }
 
   bool next_is_absent() const override { return peek().is_none(); }
@@ -120,6 +117,16 @@ nb::list side_by_side(nb::handle op, const nb::tuple& options, const nb::args& o
   std::vector<PyObject*> arguments{nullptr};
   for (const nb::handle option : options) arguments.push_back(option.ptr());
 
+  // XLA orders its own work.
+  nb::list results;
+  for (const nb::handle operand : operands) {
+    arguments[0] = operand.ptr();
+    const nb::object routed = route_to_jax(entry, arguments);
+    if (!routed && results.size() == 0) break;
+    results.append(routed ? routed : call_entry(entry, arguments));
+  }
+  if (results.size() > 0) return results;
+
   std::list<PythonCall> calls;
   std::optional<SideStreams> sides;
   const auto join = [](std::optional<SideStreams>* streams) {
@@ -134,7 +141,6 @@ nb::list side_by_side(nb::handle op, const nb::tuple& options, const nb::args& o
           calls.emplace_back(entry.name, arguments, operands.size() > 1 ? &sides : nullptr));
     }
   }
-  nb::list results;
   for (PythonCall& call : calls) results.append(call.take_results());
   return results;
 }
@@ -147,22 +153,15 @@ nb::object call_entry(const entries::Entry& entry, std::span<PyObject* const> ar
   return call.take_results();
 }
 
-const entries::Entry& entry_named(std::string_view name) {
-  for (const auto family : entries::kFamilies) {
-    for (const entries::Entry& entry : family()) {
-      if (entry.name == name) return entry;
-    }
-  }
-  throw Error(message("there is no op named ", name));
-}
-
 void bind_entries(nb::module_& module) {
   module.def("side_by_side", side_by_side);
   for (const auto family : entries::kFamilies) {
     for (const entries::Entry& entry : family()) {
       module.def(entry.name, [entry](const nb::args& arguments) -> nb::any {
         const std::span items(PySequence_Fast_ITEMS(arguments.ptr()), arguments.size());
-        return nb::steal<nb::any>(call_entry(entry, items).release());
+        nb::object results = route_to_jax(entry, items);
+        if (!results) results = call_entry(entry, items);
+        return nb::steal<nb::any>(results.release());
       });
     }
   }

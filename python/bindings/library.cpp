@@ -54,6 +54,11 @@ class DlpackLibrary : public Library {
 class JaxLibrary final : public DlpackLibrary {
  public:
   void view(Name name, Operand& operand, Access access) override {
+    if (nb::isinstance(operand.object, tracer_type_)) {
+      throw TypeError(message(name, " cannot be viewed, as it is a JAX tracer. Under jit, vmap ",
+                              "and grad, `import tilewright.jax` first: the dense products and ",
+                              "tw.linalg then take tracers"));
+    }
     if (access == Access::Write) {
       throw ValueError(
           message(name, " is a JAX array, which is immutable; expected a writable one"));
@@ -61,6 +66,9 @@ class JaxLibrary final : public DlpackLibrary {
     DlpackLibrary::view(name, operand, access);
     operand.read_only = true;
   }
+
+ private:
+  nb::object tracer_type_ = nb::module_::import_("jax.core").attr("Tracer");
 };
 
 struct KnownLibrary {
@@ -70,11 +78,10 @@ struct KnownLibrary {
   nb::handle type{};  // once its module has been imported
 };
 
-KnownLibrary known_libraries[] = {
-    {"torch", "Tensor", torch_library},
-    {"numpy", "ndarray", numpy_library},
-    {"cupy", "ndarray", cupy_library},
-    {"jax", "Array", []() -> Library& { return instance<JaxLibrary>(); }}};
+KnownLibrary known_libraries[] = {{"torch", "Tensor", torch_library},
+                                  {"numpy", "ndarray", numpy_library},
+                                  {"cupy", "ndarray", cupy_library},
+                                  {"jax", "Array", jax_library}};
 
 void look_for_import(KnownLibrary& known) {
   PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), known.module);
@@ -93,6 +100,8 @@ void Library::allocate(const Operand& like, const Dims& shape, DType dtype, Oper
 }
 
 Library& array_library() { return instance<ArrayLibrary>(); }
+
+Library& jax_library() { return instance<JaxLibrary>(); }
 
 Library* find_library(nb::handle object) {
   static const nb::handle array_type = nb::type<Array>();

@@ -78,6 +78,7 @@ Library& array_library();
 Library& numpy_library();
 Library& torch_library();
 Library& cupy_library();
+Library& jax_library();
 
 /// NumPy's dtype, or for bfloat16 that of ml_dtypes.
 nb::handle numpy_dtype(DType dtype);

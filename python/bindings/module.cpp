@@ -52,6 +52,7 @@ NB_MODULE(_core, module) {
   bind_quantized(module);
   bind_entries(module);
   bind_torch_routing(module);
+  bind_jax_routing(module);
   bind_gpt2(module);
 }
 

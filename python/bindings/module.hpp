@@ -17,11 +17,15 @@ void bind_operators(nb::class_<Array>& type);
 void bind_quantized(nb::module_& module);
 void bind_entries(nb::module_& module);
 void bind_torch_routing(nb::module_& module);
+void bind_jax_routing(nb::module_& module);
 void bind_gpt2(nb::module_& module);
 
-const entries::Entry& entry_named(std::string_view name);
+using entries::entry_named;
 
 /// Arguments that are left off the end count as None.
 nb::object call_entry(const entries::Entry& entry, std::span<PyObject* const> arguments);
+
+/// What tilewright.jax makes of a call that has a JAX array, if it takes it; or else null.
+nb::object route_to_jax(const entries::Entry& entry, std::span<PyObject* const> arguments);
 
 }  // namespace tilewright::python

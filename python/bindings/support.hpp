@@ -63,7 +63,10 @@ Dims dims_argument(Name name, nb::handle dims);
 /// A name, or a dtype of ours, NumPy's, JAX's or PyTorch's.
 DType dtype_argument(Name name, nb::handle dtype);
 
-/// The same for an array's own `dtype` attribute.
+/// The same, if it is a floating one.
+DType floating_dtype_argument(Name name, nb::handle dtype);
+
+/// An array's own `dtype` attribute.
 DType dtype_of_array(Name name, nb::handle dtype);
 
 inline constexpr std::string_view kDTypeChoices =

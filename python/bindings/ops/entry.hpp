@@ -6,7 +6,7 @@
 //     call.run([&](StreamRef stream) { transpose(a, out, stream); });
 //   }
 //
-// Nothing in this folder knows of Python, so any caller that implements OpCall can use the entries.
+// Nothing in this folder knows of Python, so XLA's handler calls the same entries.
 #pragma once
 
 #include <array>
@@ -123,5 +123,14 @@ std::span<const Entry> lu();
 
 inline constexpr std::array kFamilies{products,  training, formats,  grouped,
                                       pointwise, linalg,   cholesky, lu};
+
+inline const Entry& entry_named(std::string_view name) {
+  for (const auto family : kFamilies) {
+    for (const Entry& entry : family()) {
+      if (entry.name == name) return entry;
+    }
+  }
+  throw Error("there is no op named " + std::string(name));
+}
 
 }  // namespace tilewright::entries
