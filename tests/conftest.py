@@ -14,7 +14,9 @@ from array_libraries import NAMES, load
 # Several workers share one GPU, and JAX would take three quarters of it.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")  # to shard over
-os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")  # compiling is most of its time
+# Compiling is most of the time that JAX's tests take.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
+os.environ.setdefault("XLA_FLAGS", "--xla_gpu_autotune_level=0")
 
 # A test that wants a switch sets it itself.
 for switch in ("TIER", "FORCE_SIMT", "ALLOW_TF32", "LOG", "PLAN_RANK"):

@@ -19,7 +19,7 @@ EXAMPLES = [
 
 
 def require_what_it_uses(code):
-    for module in ("torch", "transformers"):
+    for module in ("jax", "torch", "transformers"):
         if re.search(rf"^import .*\b{module}\b", code, re.MULTILINE):
             pytest.importorskip(module)
     for model in re.findall(r'\("([\w-]+/[\w.-]+)"', code):

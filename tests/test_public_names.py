@@ -12,10 +12,10 @@ import tilewright as tw
 DOCS = Path(__file__).parent.parent / "docs"
 
 
-@pytest.fixture(params=["", ".ops", ".linalg", ".llm", ".scheduler", ".torch"])
+@pytest.fixture(params=["", ".ops", ".linalg", ".llm", ".scheduler", ".torch", ".jax"])
 def module(request):
-    if request.param == ".torch":
-        pytest.importorskip("torch")
+    if request.param in (".torch", ".jax"):
+        pytest.importorskip(request.param[1:])
     return importlib.import_module(f"tilewright{request.param}")
 
 

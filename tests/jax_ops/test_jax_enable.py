@@ -93,8 +93,8 @@ def test_what_we_lack_stays_with_jax_and_the_log_says_why(monkeypatch, capfd):
     monkeypatch.setenv("TILEWRIGHT_LOG", "1")
     a = jax.device_put(spd(np.ones((2, 2), np.float32)), jax.devices("cpu")[0])
     verdicts = {
-        linalg.cholesky: "jax cholesky(float32[2,2]) on cpu: taken",
-        lambda a: linalg.cholesky(a + 0j): "(complex64[2,2]) on cpu: declined: not float32 or",
+        linalg.cholesky: "jax cholesky (float32[2,2], cpu) taken",
+        lambda a: linalg.cholesky(a + 0j): "(complex64[2,2], cpu) declined: not float32 or",
         lambda a: lax.svd(a, algorithm=lax.SvdAlgorithm.QR): "declined: algorithm is",
         lambda a: linalg.svd(a[:0]): "declined: empty",
     }

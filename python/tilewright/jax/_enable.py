@@ -118,7 +118,7 @@ def _log(primitive: Any, platform: str, ctx: Any, reason: str) -> None:
         operands = ", ".join(aval.str_short() for aval in ctx.avals_in)
         verdict = f"declined: {reason}" if reason else "taken"
         print(
-            f"tilewright: jax {primitive.name}({operands}) on {platform}: {verdict}",
+            f"tilewright: jax {primitive.name} ({operands}, {platform}) {verdict}",
             file=sys.stderr,
         )
 

@@ -61,7 +61,9 @@ class Kernel:
     def __call__(self, *args: Any, column_major: Sequence[str] = _FACTORS, **kwargs: Any) -> Any:
         """`column_major` names the operands that XLA is to lay out so. That never changes a result,
         but saves a copy of one that is a transpose."""
-        arguments = self._defaults | dict(zip(self._defaults, args, strict=False)) | kwargs
+        arguments: Arguments = (
+            self._defaults | dict(zip(self._defaults, args, strict=False)) | kwargs
+        )
         terms = self._terms(arguments)
         cores = {name: len(term.labels) for name, term in terms.items()}
 
