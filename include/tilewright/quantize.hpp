@@ -72,7 +72,7 @@ TW_API Dims dequantize_shape(const QuantizedView& q, std::string_view op = "dequ
                              std::string_view name = "q");
 
 /// out = code * block scale * global scale, rounded to float32 and then to out's floating dtype.
-/// It is exact in float64.
+/// It is exact in float64, unless FP8 has both a block scale and a global scale of many bits.
 TW_API void dequantize(const QuantizedView& q, const TensorView& out, StreamRef stream = {});
 
 /// Checks block scales [..., N, K / 16], and returns [..., the bytes of one swizzled matrix].

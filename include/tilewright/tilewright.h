@@ -212,29 +212,49 @@ TW_API int tw_swiglu(const tw_tensor* x, const tw_tensor* w_gate, const tw_tenso
  * operand that is float16 or bfloat16, or on the CPU also float32. A NULL `options` is the
  * defaults. */
 
-/* Matrices [..., N, K], dense or in NVFP4. The two float32 scales broadcast to the leading axes
- * [...]. They are on the device of `values`, or have rank 0 and are on the CPU. */
+/* A value is code * block scale * global scale. docs/formats.md has more.
+ *
+ *              codes                 scales                block_rows x block_cols, the default
+ * first TW_NVFP4   E2M1                  E4M3, as uint8        1 x 16 TW_MXFP4   E2M1 E8M0, as
+ * uint8        1 x 32 TW_FP8     E4M3                  float32               1 x whole, 1 x 128,
+ * 128 x 128, whole x whole TW_INT4    0 to 15, less a zero  float16 or bfloat16   1 x 128, 1 x 64,
+ * 1 x 32, 1 x whole */
+typedef enum tw_format { TW_NVFP4 = 0, TW_MXFP4 = 1, TW_FP8 = 2, TW_INT4 = 3 } tw_format;
+
+/* A side of a block that is all of its axis. */
+#define TW_BLOCK_WHOLE (-1)
+
+/* Matrices [..., N, K], dense or quantized. The global and the input scale are float32, and
+ * broadcast to the leading axes [...]. They are on the device of `values`, or have rank 0 and are
+ * on the CPU. */
 typedef struct tw_operand {
   size_t struct_size;
-  const tw_tensor* values;       /* dense; or uint8 [..., N, K / 2], the even k in the low nibble */
-  const tw_tensor* scales;       /* NULL if dense; or uint8 [..., N, K / 16] */
+  /* Dense; or uint8 [..., N, K / 2], the even k in the low nibble; or in FP8, uint8 [..., N, K]. */
+  const tw_tensor* values;
+  const tw_tensor* scales;       /* NULL if dense; or [..., blocks along N, blocks along K] */
   const tw_tensor* global_scale; /* NULL is 1 */
   const tw_tensor* input_scale;  /* of a weight, for tw_moe_options; or NULL */
+  int format;                    /* a tw_format */
+  int64_t block_rows;            /* both 0 for the format's default */
+  int64_t block_cols;
+  const tw_tensor* zero_points; /* of TW_INT4: uint8 from 0 to 16, shaped as `scales`; NULL is 8 */
 } tw_operand;
 
-#define TW_DENSE_INIT(values) {sizeof(tw_operand), (values), NULL, NULL, NULL}
+#define TW_DENSE_INIT(values) {sizeof(tw_operand), (values), NULL, NULL, NULL, 0, 0, 0, NULL}
 #define TW_QUANTIZED_INIT(packed, scales, global_scale) \
-  {sizeof(tw_operand), (packed), (scales), (global_scale), NULL}
+  {sizeof(tw_operand), (packed), (scales), (global_scale), NULL, TW_NVFP4, 0, 0, NULL}
 
 typedef struct tw_quantize_options {
   size_t struct_size;
-  int use_global_scale; /* out's global_scale is read, in place of being written */
+  int use_global_scale; /* out's global_scale is read: in TW_NVFP4, or TW_FP8 with one block */
+  int64_t least_error;  /* a 4-bit block takes the scale of least squared error, and may clip */
 } tw_quantize_options;
 
-#define TW_QUANTIZE_OPTIONS_INIT {sizeof(tw_quantize_options), 0}
+#define TW_QUANTIZE_OPTIONS_INIT {sizeof(tw_quantize_options), 0, 0}
 
-/* Rounds x to nearest even, with saturation. A matrix's global scale is its largest finite
- * magnitude / 2688, or 1 if that is 0. A block with a NaN or an infinity gets a NaN scale. */
+/* Rounds x to out's format: to nearest even, with saturation. In TW_NVFP4, a matrix's global scale
+ * is its largest finite magnitude / 2688, or 1 if that is 0; in the others it is 1, and may be
+ * NULL. A NaN or an infinity becomes NaN, and in a 4-bit format so does the rest of its block. */
 TW_API int tw_quantize(const tw_tensor* x, const tw_operand* out,
                        const tw_quantize_options* options, void* stream);
 

@@ -60,7 +60,7 @@ class Call final : private Allocator {
   Device device() { return first().view.device; }
 
  private:
-  static constexpr int kMaxOperands = 20;
+  static constexpr int kMaxOperands = 24;
 
   Operand& first() { return *operands_[0]; }
   Operand& append(Library& library, nb::object array);

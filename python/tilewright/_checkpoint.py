@@ -1,4 +1,4 @@
-"""The names and meanings that NVFP4 checkpoints give to a layer's tensors."""
+"""A layer's tensors in a checkpoint, and the names and meanings that NVFP4's dialects give them."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from tilewright._checkpoint_layout import (
     LAYER_MARK,
     Layout,
     Marks,
-    check_layout,
     in_linear_layout,
     is_padded_from,
     read_marks,
 )
+from tilewright._formats import Block
 
 
 class Dialect(NamedTuple):
@@ -36,6 +36,7 @@ COMPRESSED_TENSORS = Dialect(
 # How a runtime may round the layer's result, or a cache of it. They leave the weight alone.
 ACTIVATION_SCALES = ("output_scale", "q_scale", "k_scale", "v_scale", "k_bias", "v_bias")
 SHAPE = "weight_shape"
+INPUT_SCALE_ADVICE = ". Only quantize_activations uses it, so it may be left out of tensors"
 
 # What checkpoints that store each expert apart call its gate, up and down projections.
 EXPERT_PROJECTIONS = (("gate_proj", "up_proj", "down_proj"), ("w1", "w3", "w2"))
@@ -76,23 +77,15 @@ class StoredWeight(NamedTuple):
     names: str  # of the next two, for errors
     packed: Any
     scales: Any
-    global_scale: StoredScale
-    input_scale: StoredScale | None
+    global_scale: StoredScale | None = None
+    input_scale: StoredScale | None = None
+    format: str = "nvfp4"
+    block: Block | None = None
+    zero_points: Any = None
 
 
-def read_weight(
-    tensors: Mapping[str, Any], prefix: str, layout: Layout | None = None
-) -> StoredWeight:
+def read_nvfp4(tensors: Mapping[str, Any], stem: str, layout: Layout | None = None) -> StoredWeight:
     """A layer's parts, in the linear layout and without the rows that only pad it."""
-    if not hasattr(tensors, "__getitem__") or not hasattr(tensors, "keys"):
-        raise TypeError(
-            f"tensors is a {type(tensors).__name__}; expected a mapping of names to arrays"
-        )
-    if not isinstance(prefix, str):
-        raise TypeError(f"prefix is {prefix!r}; expected a layer's name")
-    check_layout(layout)
-    stem = prefix.removesuffix(".") + "." if prefix else ""
-
     dialect = COMPRESSED_TENSORS if stem + COMPRESSED_TENSORS.packed in tensors else MODELOPT
     packed_name, scales_name = stem + dialect.packed, stem + BLOCK_SCALES
     global_scale, input_scale = stem + dialect.global_scale, stem + dialect.input_scale
@@ -100,7 +93,8 @@ def read_weight(
     found = f" (it has {', '.join(parts[:8])}{', ...' * (len(parts) > 8)})" if parts else ""
     if packed_name not in tensors:
         raise ValueError(
-            f"there is no {stem}{MODELOPT.packed} or {stem}{COMPRESSED_TENSORS.packed}; "
+            f"there is no {stem}{MODELOPT.packed} or {stem}{COMPRESSED_TENSORS.packed} or "
+            f"{stem}qweight; "
             f"expected the prefix of a layer{found}"
         )
     marks = read_marks(tensors, stem, packed_name)
@@ -111,7 +105,7 @@ def read_weight(
         )
     known = {dialect.packed, BLOCK_SCALES, dialect.global_scale, dialect.input_scale}
     known |= {"bias", SHAPE, LAYER_MARK, *ACTIVATION_SCALES}
-    _refuse_others(stem, [part for part in parts if part not in known], marks)
+    refuse_others(stem, [part for part in parts if part not in known], marks)
 
     packed = _libraries.as_bytes(tensors[packed_name], "float4_e2m1fn_x2", packed_name)
     scales = _libraries.as_bytes(tensors[scales_name], "float8_e4m3fn", scales_name)
@@ -123,13 +117,12 @@ def read_weight(
     def stored(name: str, advice: str = "") -> StoredScale:
         return StoredScale(name, tensors[name], dialect.divides, advice)
 
-    optional = ". Only quantize_activations uses it, so it may be left out of tensors"
     return StoredWeight(
         f"{packed_name} and {scales_name}",
         packed,
         scales,
         stored(global_scale),
-        stored(input_scale, optional) if input_scale in tensors else None,
+        stored(input_scale, INPUT_SCALE_ADVICE) if input_scale in tensors else None,
     )
 
 
@@ -146,7 +139,7 @@ def parts_of(tensors: Mapping[str, Any], stem: str) -> list[str]:
     return [name[len(stem) :] for name in names if isinstance(name, str) and name.startswith(stem)]
 
 
-def _refuse_others(stem: str, parts: list[str], marks: Marks) -> None:
+def refuse_others(stem: str, parts: list[str], marks: Marks) -> None:
     if not parts:
         return
     # A plain dict of the other tensors would have lost the header.

@@ -26,7 +26,10 @@ _TILE_ROWS, _TILE_COLUMNS = 128, 4
 _PADDING = 16  # what ComfyUI and ModelOpt may round an axis up to
 
 # ModelOpt's AWQ and SVDQuant differ from plain NVFP4 only by further tensors.
-_NVFP4_FORMATS = re.compile(r"(w4a16_)?nvfp4(_awq|_svd)?", re.IGNORECASE)
+_MARKED_AS = {
+    "nvfp4": re.compile(r"(w4a16_)?nvfp4(_awq|_svd)?", re.IGNORECASE),
+    "fp8": re.compile(r"float8_e4m3fn|fp8", re.IGNORECASE),
+}
 _SETTINGS_OF_NO_EFFECT = ("format", "full_precision_matrix_mult", "orig_dtype", "num_experts")
 
 
@@ -44,11 +47,11 @@ def check_layout(layout: object) -> None:
         raise ValueError(f"layout is {layout!r}; {_CHOICES}")
 
 
-def read_marks(tensors: Mapping[str, Any], stem: str, codes: str) -> Marks:
-    """Refuses a layer that is marked as anything but plain NVFP4. `codes` is a tensor's name."""
+def read_marks(tensors: Mapping[str, Any], stem: str, codes: str, format: str = "nvfp4") -> Marks:
+    """Refuses a layer that is marked as anything but plain `format`. `codes` is a tensor's name."""
     if (name := stem + LAYER_MARK) in tensors:
-        text = _host_bytes(_libraries.as_bytes(tensors[name], "int8", name)).tobytes()
-        return Marks("comfyui", shape=_checked_settings(name, _parsed(name, text)))
+        text = on_host(_libraries.as_bytes(tensors[name], "int8", name)).tobytes()
+        return Marks("comfyui", shape=_checked_settings(name, _parsed(name, text), format))
 
     header = getattr(tensors, "metadata", None)
     if not isinstance(header, Mapping):
@@ -67,7 +70,7 @@ def read_marks(tensors: Mapping[str, Any], stem: str, codes: str) -> Marks:
     endings = (".".join(path[start:]) for start in range(len(path)))
     if (layer := next((ending for ending in endings if ending in layers), None)) is None:
         return Marks(doubt=f"the header's {HEADER_LAYERS} omits the layer", doubts_nibbles=True)
-    shape = _checked_settings(f"the header's {HEADER_LAYERS} for {layer}", layers[layer])
+    shape = _checked_settings(f"the header's {HEADER_LAYERS} for {layer}", layers[layer], format)
     return Marks(None, doubt, True, shape) if modelopt else Marks("comfyui", shape=shape)
 
 
@@ -96,15 +99,15 @@ def in_linear_layout(
     if layout == "linear" and stored == in_rows[0]:
         return packed, scales
 
-    values = _host_bytes(scales)
+    values = on_host(scales)
     if layout != "linear":
         # A tile holds rows 0, 32, 64 and 96, then rows 1, 33, 65 and 97, and so on.
         tiles = values.reshape(*matrices, tiled_rows // _TILE_ROWS, -1, 32, 4, _TILE_COLUMNS)
         values = tiles.swapaxes(-4, -2).reshape(*matrices, tiled_rows, -1)
-    scales = _placed_like(scales, values[..., :rows, :blocks].copy())
+    scales = placed_like(scales, values[..., :rows, :blocks].copy())
     if layout == "comfyui":
-        codes = _host_bytes(packed)
-        packed = _placed_like(packed, (codes << 4) | (codes >> 4))
+        codes = on_host(packed)
+        packed = placed_like(packed, (codes << 4) | (codes >> 4))
     return packed, scales
 
 
@@ -116,12 +119,20 @@ def _round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def _host_bytes(array: Any) -> Any:
-    return _core.from_numpy(array, "cpu").to_numpy()
+def on_host(array: Any) -> Any:
+    """In a new NumPy array."""
+    plain = array.detach() if _libraries.library_of(array) == "torch" else array
+    return _core.from_numpy(plain, "cpu").to_numpy()
 
 
-def _placed_like(array: Any, values: Any) -> Any:
-    return _libraries.copied_to(values, _core.asarray(array).device, _libraries.library_of(array))
+def placed_like(array: Any, values: Any) -> Any:
+    """A copy of NumPy's `values` on the device of `array`, and in its library."""
+    library = _libraries.library_of(array)
+    if library == "numpy":
+        return values.copy()
+    # PyTorch does not share an array that needs a gradient, or has floats of 8 bits.
+    like = array.new_empty(1, dtype=bool).detach() if library == "torch" else array
+    return _libraries.copied_to(values, _core.asarray(like).device, library)
 
 
 def _parsed(source: str, text: str | bytes) -> Any:
@@ -142,12 +153,14 @@ def _listed_layers(text: str) -> dict[str, Any]:
     return layers
 
 
-def _checked_settings(source: str, settings: Any) -> tuple[int, ...] | None:
+def _checked_settings(source: str, settings: Any, format: str) -> tuple[int, ...] | None:
     """Returns the weight's shape, if they give it."""
     if not isinstance(settings, dict):
         settings = {"format": settings}
-    if not _NVFP4_FORMATS.fullmatch(str(settings.get("format"))):
-        raise ValueError(f"{source} names the format {settings.get('format')!r}; expected 'nvfp4'")
+    if not _MARKED_AS[format].fullmatch(str(settings.get("format"))):
+        raise ValueError(
+            f"{source} names the format {settings.get('format')!r}; expected {format!r}"
+        )
     shape = None
     for key, value in settings.items():
         if key == "orig_shape" and isinstance(value, list) and {*map(type, value)} == {int}:

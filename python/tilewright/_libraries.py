@@ -25,17 +25,26 @@ def usable(array: Any) -> Any:
     return _core.asarray(array) if is_plain else array
 
 
+def dtype_name(array: Any) -> str:
+    """Such as "bfloat16"; for what is no array, the name of its class."""
+    if library_of(array) in ("numpy", "cupy", "jax"):
+        return str(array.dtype.type.__name__)
+    dtype = getattr(array, "dtype", type(array).__name__)
+    return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
+
+
 def as_bytes(array: Any, dtype: str, name: str) -> Any:
     """An array of uint8 or of that other one-byte dtype, as uint8. Errors call it `name`."""
     library = library_of(array)
     if library is None:
         return usable(array)
     is_torch = library == "torch"
-    given = str(array.dtype).removeprefix("torch.") if is_torch else array.dtype.type.__name__
+    given = dtype_name(array)
     if given == "uint8":
         return array
     if given != dtype:
-        raise TypeError(f"{name} has dtype {given}; expected uint8 or {dtype}")
+        others = "" if dtype == "uint8" else f" or {dtype}"
+        raise TypeError(f"{name} has dtype {given}; expected uint8{others}")
     return array.view(sys.modules["torch"].uint8 if is_torch else "uint8")
 
 
@@ -46,6 +55,8 @@ def copied_to(array: Any, device: str, library: str | None) -> Any:
     if module is None:
         return _core.from_numpy(array, device)
     if library == "torch" and (kind == "cpu" or module.cuda.is_available()):
+        if library_of(array) == "numpy" and dtype_name(array) == "bfloat16":  # not known to it
+            array = module.as_tensor(array.view("int16")).view(module.bfloat16)
         return module.as_tensor(array).to(device, copy=True)
     if library == "numpy" and kind == "cpu":
         return module.array(array)
@@ -64,6 +75,17 @@ def stacked(arrays: Sequence[Any]) -> Any:
         return _core.stack(arrays)
     module = sys.modules[library]
     return (module.numpy if library == "jax" else module).stack(arrays)
+
+
+def repeated(matrices: Any, count: int) -> Any:
+    """A copy that has each row `count` times."""
+    if library_of(matrices) == "torch":
+        return matrices.repeat_interleave(count, -2)
+    if library_of(matrices) is not None:
+        return matrices.repeat(count, -2)
+    *leading, rows, cols = matrices.shape
+    side_by_side = _core.stack([matrices.reshape(-1)] * count).T.reshape(-1, cols, count)
+    return side_by_side.mT.reshape(*leading, rows * count, cols)
 
 
 def host_float32(values: Any) -> Any:

@@ -1,40 +1,69 @@
-"""NVFP4 tensors: four bits a value, with an E4M3 scale for every 16."""
+"""Quantized tensors: codes of four or eight bits, with a scale for each block of them."""
 
 from __future__ import annotations
 
-import math
 import numbers
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, NoReturn, SupportsIndex
 
-from tilewright import _checkpoint, _core, _libraries
+from tilewright import _core, _libraries
+from tilewright._checkpoint_dialects import read_weight
 from tilewright._checkpoint_layout import Layout
+from tilewright._formats import FORMATS, Block, format_of, named_block
 from tilewright._table import kernels
 
 _IndexItem = SupportsIndex | slice | EllipsisType
 
 
 class QuantizedTensor:
-    """Matrices [..., N, K] whose values are e2m1 code * block scale * global scale.
+    """Matrices [..., N, K] whose values are code * block scale * global scale.
 
-    `packed` is uint8 [..., N, K / 2], with the even k in the low nibble. `scales` is E4M3 or its
-    bytes, [..., N, K / 16]. `global_scale` is a float, or float32 [...]. So is `input_scale`, the
-    global scale that `moe` gives this weight's input when it quantizes activations.
+    `format` is "nvfp4", "mxfp4", "fp8" or "int4". `packed` is uint8 [..., N, K / 2], with the even
+    k in the low nibble; in FP8 it is E4M3 or its bytes, [..., N, K]. `scales` has an entry for each
+    `block`, which is as for `quantize`. INT4 may have uint8 `zero_points` of the same shape, which
+    are subtracted from its codes; without them, 8 is. `global_scale` is a float, or float32 [...].
+    So is `input_scale`, the scale that was calibrated for this weight's input.
     The arrays are shared, not copied. A part may be replaced: each op checks them all again.
     """
 
-    __slots__ = ("__weakref__", "global_scale", "input_scale", "packed", "scales")
+    __slots__ = (
+        "__weakref__",
+        "block",
+        "format",
+        "global_scale",
+        "input_scale",
+        "packed",
+        "scales",
+        "zero_points",
+    )
 
     def __init__(
-        self, packed: Any, scales: Any, global_scale: Any, *, input_scale: Any = None
+        self,
+        packed: Any,
+        scales: Any,
+        global_scale: Any = 1.0,
+        *,
+        input_scale: Any = None,
+        format: str = "nvfp4",
+        block: Block | None = None,
+        zero_points: Any = None,
     ) -> None:
-        self.packed = _libraries.as_bytes(packed, "float4_e2m1fn_x2", "QuantizedTensor: packed")
-        self.scales = _libraries.as_bytes(scales, "float8_e4m3fn", "QuantizedTensor: scales")
+        row = format_of("QuantizedTensor", format)
+        self.format = format
+        self.packed = _libraries.as_bytes(packed, row.code_dtype, "QuantizedTensor: packed")
+        self.scales = (
+            _libraries.as_bytes(scales, row.scale_dtype, "QuantizedTensor: scales")
+            if row.scale_dtype.startswith("float8")
+            else _libraries.usable(scales)
+        )
+        self.zero_points = _libraries.usable(zero_points)
         self.global_scale = scale_argument(global_scale, self.packed)
         self.input_scale = scale_argument(input_scale, self.packed)
-        kernels.check_quantized(*self._parts())
+        shape = self.shape if len(getattr(self.packed, "shape", ())) > 0 else ()
+        self.block = named_block("QuantizedTensor", format, block, shape)
+        kernels.check_quantized(*self._parts(), self.format, self.block)
 
     @classmethod
     def from_checkpoint(
@@ -44,17 +73,28 @@ class QuantizedTensor:
         *,
         device: object = None,
         layout: Layout | None = None,
+        config: Any = None,
     ) -> QuantizedTensor:
-        """The weight of the layer `prefix`, from NVIDIA ModelOpt, compressed-tensors or ComfyUI.
+        """The weight of the layer `prefix`, from NVIDIA ModelOpt, compressed-tensors, GPTQ, AWQ,
+        ComfyUI, or the FP8 and MXFP4 files of DeepSeek, Qwen and gpt-oss.
 
-        By default it goes to the GPU if there is one. `layout` is "linear", "swizzled" (scales in
-        128x4 tiles) or "comfyui" (those, and the even k in the high nibble). By default it is what
-        the file says, or "linear" if the file has no mark.
+        `config` is the checkpoint's `quantization_config`, which is needed wherever the tensors
+        leave their meaning open. By default the weight goes to the GPU if there is one.
+
+        `layout` is for NVFP4: "linear", "swizzled" (scales in 128x4 tiles) or "comfyui" (those, and
+        the even k in the high nibble). By default it is what the file says, or "linear" if the file
+        has no mark.
         """
         try:
-            weight = _checkpoint.read_weight(tensors, prefix, layout)
+            weight = read_weight(tensors, prefix, layout, config)
             try:
-                q = cls(weight.packed, weight.scales, 1.0)
+                q = cls(
+                    weight.packed,
+                    weight.scales,
+                    format=weight.format,
+                    block=weight.block,
+                    zero_points=weight.zero_points,
+                )
             except (TypeError, ValueError) as error:
                 raise type(error)(f"{weight.names} cannot make a {error}") from None
             multipliers = [
@@ -69,7 +109,13 @@ class QuantizedTensor:
         global_scale, input_scale = (
             None if values is None else q._scale_from_host(values) for values in multipliers
         )
-        return cls(q.packed, q.scales, global_scale, input_scale=input_scale)
+        return q._with(
+            q.packed,
+            q.scales,
+            1.0 if global_scale is None else global_scale,
+            input_scale,
+            q.zero_points,
+        )
 
     @classmethod
     def stack(cls, experts: Iterable[QuantizedTensor]) -> QuantizedTensor:
@@ -78,10 +124,15 @@ class QuantizedTensor:
 
         parts = list(experts)
         _check_stack(parts)
-        bank = cls(
+        first = parts[0]
+        bank = first._with(
             _libraries.stacked([q.packed for q in parts]),
             _libraries.stacked([q.scales for q in parts]),
             1.0,
+            None,
+            None
+            if first.zero_points is None
+            else _libraries.stacked([q.zero_points for q in parts]),
         )
 
         def joined(scales: Sequence[Any]) -> Any:
@@ -91,19 +142,16 @@ class QuantizedTensor:
             each = [np.broadcast_to(_libraries.host_float32(scale), shape) for scale in scales]
             return bank._scale_from_host(np.stack(each))
 
-        bank.global_scale = joined([q.global_scale for q in parts])
+        scales = [q.global_scale for q in parts]
+        if first.format == "nvfp4" or not all(is_one(scale) for scale in scales):
+            bank.global_scale = joined(scales)
         bank.input_scale = joined([q.input_scale for q in parts])
         return bank
 
     @property
-    def format(self) -> str:
-        """As `quantize` names it. Every QuantizedTensor is NVFP4."""
-        return "nvfp4"
-
-    @property
     def shape(self) -> tuple[int, ...]:
         *rows, width = self.packed.shape
-        return (*rows, 2 * width)
+        return (*rows, width * FORMATS[self.format].codes_per_byte)
 
     @property
     def ndim(self) -> int:
@@ -111,12 +159,13 @@ class QuantizedTensor:
 
     @property
     def device(self) -> str:
-        return str(kernels.check_quantized(*self._parts()))
+        return str(kernels.check_quantized(*self._parts(), self.format, self.block))
 
     @property
     def nbytes(self) -> int:
-        """Of the codes and the block scales."""
-        return math.prod(self.packed.shape) + math.prod(self.scales.shape)
+        """Of the codes, the block scales and the zero points."""
+        parts = self.packed, self.scales, self.zero_points
+        return sum(int(part.nbytes) for part in parts if part is not None)
 
     def to(self, device: object) -> QuantizedTensor:
         """Itself if it is on `device`, else a copy there.
@@ -126,13 +175,13 @@ class QuantizedTensor:
         target = _core.device_name("to", device)
         if target == self.device:
             return self
-        packed, scales, global_scale, input_scale = (
+        parts = (
             part
             if part is None or isinstance(part, int | float)
             else _libraries.copied_to(part, target, _libraries.library_of(part))
             for part in self._parts()
         )
-        return type(self)(packed, scales, global_scale, input_scale=input_scale)
+        return self._with(*parts)
 
     def dequantize(self, dtype: object = "float32") -> Any:
         """The values, as an array of the library of `packed`."""
@@ -147,11 +196,24 @@ class QuantizedTensor:
     def __getitem__(self, index: _IndexItem | tuple[_IndexItem, ...]) -> QuantizedTensor:
         """A view of some matrices or rows: integers and slices, on any axis but the last."""
         items = _index_items(index if isinstance(index, tuple) else (index,), self.shape)
+        scales, block, of_scales = self.scales, self.block, items
+        if items and block == "tensor":
+            of_scales = (*items[:-1], 0 if isinstance(items[-1], int) else slice(None))
+        elif items and isinstance(block, tuple) and block[0] != 1:
+            of_rows = _whole_blocks(items[-1], self.shape[-2], block[0])
+            if of_rows is None:  # each row then takes a copy of its block's scales
+                scales = _libraries.repeated(scales, block[0])[..., : self.shape[-2], :]
+                block = 1, block[1]
+            else:
+                of_scales = (*items[:-1], of_rows)
         return type(self)(
             self.packed[items],
-            self.scales[items],
+            scales[of_scales],
             _indexed_scale(self.global_scale, items[:-1]),
             input_scale=_indexed_scale(self.input_scale, items[:-1]),
+            format=self.format,
+            block=block,
+            zero_points=None if self.zero_points is None else self.zero_points[items],
         )
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
@@ -159,10 +221,31 @@ class QuantizedTensor:
         raise TypeError("a QuantizedTensor is not an array; call its dequantize() for the values")
 
     def __repr__(self) -> str:
-        return f"QuantizedTensor(shape={self.shape}, device={self.device!r})"
+        scheme = "" if self.format == "nvfp4" else f", format={self.format!r}, block={self.block!r}"
+        return f"QuantizedTensor(shape={self.shape}, device={self.device!r}{scheme})"
 
-    def _parts(self) -> tuple[Any, Any, Any, Any]:
-        return self.packed, self.scales, self.global_scale, self.input_scale
+    def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
+        of_subclass, slots = state
+        unstated = {"format": "nvfp4", "block": (1, 16), "zero_points": None}  # in 0.1.0's pickles
+        for name, value in (unstated | (of_subclass or {}) | slots).items():
+            setattr(self, name, value)
+
+    def _parts(self) -> tuple[Any, Any, Any, Any, Any]:
+        return self.packed, self.scales, self.global_scale, self.input_scale, self.zero_points
+
+    def _with(
+        self, packed: Any, scales: Any, global_scale: Any, input_scale: Any, zero_points: Any
+    ) -> QuantizedTensor:
+        """Other parts in the same format and blocks."""
+        return type(self)(
+            packed,
+            scales,
+            global_scale,
+            input_scale=input_scale,
+            format=self.format,
+            block=self.block,
+            zero_points=zero_points,
+        )
 
     def _scale_from_host(self, values: Any) -> Any:
         if values.ndim == 0:
@@ -182,6 +265,28 @@ def scale_argument(scale: Any, matrices: Any) -> Any:
     return scale.reshape(()) if has_spare_axis else scale
 
 
+def is_one(scale: Any) -> bool:
+    """Whether a global scale is the number 1, as is usual outside NVFP4."""
+    return isinstance(scale, int | float) and scale == 1
+
+
+def scheme_of(q: QuantizedTensor) -> str:
+    """In words, all that matrices must share to be one operand, or a gate and an up weight."""
+    dtype = _libraries.dtype_name(q.scales)
+    zero_points = "" if q.zero_points is None else " and zero points"
+    return f"{q.format} in blocks of {q.block!r}, with {dtype} scales{zero_points}"
+
+
+def _whole_blocks(item: int | slice, rows: int, side: int) -> slice | None:
+    """The blocks that those rows are, unless they start within one or skip some."""
+    if isinstance(item, int):
+        return None
+    start, stop, step = item.indices(rows)
+    if step != 1 or start % side:
+        return None
+    return slice(start // side, -(-max(start, stop) // side))
+
+
 def _check_stack(parts: Sequence[Any]) -> None:
     if not parts:
         raise ValueError("stack: experts is empty; expected at least one QuantizedTensor")
@@ -193,6 +298,8 @@ def _check_stack(parts: Sequence[Any]) -> None:
         if q.ndim < 2 or q.shape != first.shape:
             expected = first.shape if index else "[..., N, K]"
             raise ValueError(f"{name} has shape {q.shape}; expected {expected}")
+        if scheme_of(q) != scheme_of(first):
+            raise ValueError(f"{name} is {scheme_of(q)}; expected {scheme_of(first)}")
         if q.device != first.device:
             raise ValueError(f"{name} is on {q.device}; expected {first.device}")
         if (q.input_scale is None) != (first.input_scale is None):

@@ -24,3 +24,4 @@ else:
 DTypeLike: TypeAlias = object  # a name, or a dtype of ours, NumPy's, JAX's or PyTorch's
 ScaleLike: TypeAlias = Operand | float
 AxisLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+BlockLike: TypeAlias = tuple[int, int] | str  # rows and columns, or "tensor"

@@ -18,8 +18,11 @@ GlobalScale scale_of(const Arguments& in, const std::string& name, const tw_tens
   return in.required(name, static_cast<const float*>(view.data));
 }
 
+static_assert(TW_INT4 == static_cast<int>(QuantizedFormat::Int4));
+static_assert(TW_BLOCK_WHOLE == BlockShape::kWhole);
+
 QuantizedView quantized(const Arguments& in, const std::string& name, const tw_operand* operand) {
-  const tw_operand& given = in.sized(name, operand);
+  const tw_operand given = in.grown(name, operand, offsetof(tw_operand, format));
   QuantizedView view{in.tensor(name + ".values", given.values),
                      in.tensor(name + ".scales", given.scales)};
   if (given.global_scale != nullptr) {
@@ -29,13 +32,19 @@ QuantizedView quantized(const Arguments& in, const std::string& name, const tw_o
   if (given.input_scale != nullptr) {
     view.input_scale = scale_of(in, name + ".input_scale", given.input_scale, view.packed.device);
   }
+  view.format = in.choice(name + ".format", given.format, QuantizedFormat::Int4);
+  if (given.block_rows != 0 || given.block_cols != 0)
+    view.block = {given.block_rows, given.block_cols};
+  if (given.zero_points != nullptr)
+    view.zero_points = in.tensor(name + ".zero_points", given.zero_points);
   return view;
 }
 
 Operand operand(const Arguments& in, const std::string& name, const tw_operand* operand) {
-  const tw_operand& given = in.sized(name, operand);
-  const bool dense =
-      given.scales == nullptr && given.global_scale == nullptr && given.input_scale == nullptr;
+  const tw_operand given = in.grown(name, operand, offsetof(tw_operand, format));
+  const bool dense = given.scales == nullptr && given.global_scale == nullptr &&
+                     given.input_scale == nullptr && given.zero_points == nullptr &&
+                     given.format == 0;
   if (dense) return in.tensor(name + ".values", given.values);
   return quantized(in, name, operand);
 }
@@ -46,7 +55,9 @@ RowGroups groups(const Arguments& in, const tw_tensor* indices, const tw_tensor*
 }
 
 QuantizeOptions convert(const Arguments& in, const tw_quantize_options* options) {
-  return {options != nullptr && in.sized("options", options).use_global_scale != 0};
+  if (options == nullptr) return {};
+  const auto given = in.grown("options", options, offsetof(tw_quantize_options, least_error));
+  return {given.use_global_scale != 0, given.least_error != 0};
 }
 
 GroupedOptions convert(const Arguments& in, const tw_grouped_options* options) {

@@ -42,16 +42,6 @@ std::string describe(BlockShape block) {
   return concat('(', side(block.rows, "N"), ", ", side(block.cols, "K"), ')');
 }
 
-// Block scales or zero points, with a stride of 0 along an axis that is one block.
-Matrix blocks_of(const TensorView& view, BlockShape block) {
-  static float never_read = 0;  // An empty view may be null, which would read as absent.
-  Matrix matrix = matrix_of(view);
-  if (matrix.data == nullptr) matrix.data = &never_read;
-  if (block.rows == BlockShape::kWhole) matrix.row_stride = 0;
-  if (block.cols == BlockShape::kWhole) matrix.col_stride = 0;
-  return matrix;
-}
-
 // Scales [..., the blocks along N, C] as [..., N, C].
 TensorView for_each_row(Staging& staging, TensorView scales, BlockShape block, std::int64_t rows) {
   if (block.rows == 1 || scales.rank() < 2) return scales;
@@ -210,6 +200,15 @@ BlockShape checked_block(std::string_view op, std::string_view name, const Forma
   }
   throw ValueError(concat(op, ": ", name, " is ", describe(*block), "; expected ", choices, " for ",
                           format.name));
+}
+
+Matrix blocks_of(const TensorView& view, BlockShape block) {
+  static float never_read = 0;  // An empty view may be null, which would read as absent.
+  Matrix matrix = matrix_of(view);
+  if (matrix.data == nullptr) matrix.data = &never_read;
+  if (block.rows == BlockShape::kWhole) matrix.row_stride = 0;
+  if (block.cols == BlockShape::kWhole) matrix.col_stride = 0;
+  return matrix;
 }
 
 Dims scales_shape(Dims shape, BlockShape block) {

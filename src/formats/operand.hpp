@@ -58,6 +58,9 @@ FormatInfo checked_format(std::string_view op, QuantizedFormat format);
 BlockShape checked_block(std::string_view op, std::string_view name, const FormatInfo& format,
                          std::optional<BlockShape> block, const Dims& shape);
 
+/// Block scales or zero points, with a stride of 0 along an axis that is one block.
+Matrix blocks_of(const TensorView& view, BlockShape block);
+
 /// Of the block scales of matrices of this shape.
 Dims scales_shape(Dims shape, BlockShape block);
 

@@ -149,6 +149,10 @@ void run(std::string_view op, std::span<const Side> sides, std::span<const Tenso
     const Side& side = sides[index];
     GroupedProduct& product = problem.products[problem.product_count++];
     product = ops::product_of(side.x, side.weights, side.dtype);
+    if (product.a.log_rows != 0) {  // groups start at any row, so each needs scales of its own
+      product.a.blocks = ops::matrix_of(ops::read_rows(staging, side.x).scales);
+      product.a.log_rows = 0;
+    }
     product.gemm.m = std::min(groups.capacity, groups.count * groups.max_rows);
     ops::set_out(product, written);
   }

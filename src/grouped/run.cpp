@@ -1,9 +1,36 @@
 #include "grouped/run.hpp"
 
+#include "formats/matrices.hpp"
 #include "grouped/cpu/grouped.hpp"
 #include "grouped/cuda/gpu.hpp"
 
 namespace tilewright::ops {
+namespace {
+
+bool kernels_decode_tokens(const GroupedProduct& product) {
+  const auto tokens = format_of(product.a), weights = format_of(product.b);
+  if (tokens == QuantizedFormat::Nvfp4) return !weights || weights == tokens;
+  return !tokens || (tokens == QuantizedFormat::Fp8 && weights == tokens);
+}
+
+// Makes the tokens dense, in scratch memory that it returns. Their global scale stays where it is.
+Buffer dequantize_tokens(const Call& call, GroupedProduct& product, std::int64_t rows) {
+  GemmProblem& gemm = product.gemm;
+  Buffer memory = call.scratch(rows * gemm.k * size_of(gemm.dtype));
+  const Scales rest{.factor = product.a.factor,
+                    .factors = product.a.factors,
+                    .factor_stride = product.a.factor_stride};
+  formats::DequantizeProblem problem{
+      {1, rows, {gemm.a, product.a, gemm.k}, {memory.data(), gemm.k, 1}, gemm.dtype}};
+  problem.quantized.scales.factor = 1;
+  problem.quantized.scales.factors = nullptr;
+  if (gemm.k > 0) call.launch(problem);
+  gemm.a = problem.dense;
+  product.a = rest;
+  return memory;
+}
+
+}  // namespace
 
 void run_grouped(const Call& call, const GroupedProblem& problem, std::span<std::byte> workspace) {
   const auto on_cpu = [&] {
@@ -13,7 +40,15 @@ void run_grouped(const Call& call, const GroupedProblem& problem, std::span<std:
     call.record(kernel, Tier::Cpu, KernelType::CPU_BLAS);
     cpu::grouped(problem);
   };
-  call.dispatch(on_cpu, [&] { run_grouped_on_gpu(call, problem, workspace); });
+  call.dispatch(on_cpu, [&] {
+    GroupedProblem readable = problem;
+    Buffer tokens[2];
+    for (int side = 0; side < problem.product_count; ++side) {
+      if (kernels_decode_tokens(problem.products[side])) continue;
+      tokens[side] = dequantize_tokens(call, readable.products[side], problem.groups.capacity);
+    }
+    run_grouped_on_gpu(call, readable, workspace);
+  });
 }
 
 }  // namespace tilewright::ops

@@ -4,18 +4,32 @@
 namespace tilewright::entries {
 namespace {
 
-// The results are the packed codes and the block scales, and the global scale if none is given.
+std::optional<BlockShape> block_of(OpCall& call) {
+  const std::optional<Dims> sides = call.optional(&OpCall::integers, "block");
+  if (!sides) return std::nullopt;
+  if (sides->size() == 2) return BlockShape{(*sides)[0], (*sides)[1]};
+  throw ValueError("quantize: block is " + to_string(*sides) + "; expected (rows, columns)");
+}
+
+// The results are the packed codes, the block scales, any zero points, and NVFP4's global scale if
+// none is given.
 void quantize_entry(OpCall& call) {
   const TensorView& x = call.input("x");
   const QuantizedFormat format = parse_format(call.text("format"), call.op());
+  const std::optional<BlockShape> block = block_of(call);
   const std::optional<GlobalScale> given = call.optional(&OpCall::global_scale, "global_scale");
-  const QuantizedShapes shapes = quantize_shapes(x, format);
-  const QuantizedView out{
-      .packed = call.result(shapes.packed, DType::UInt8),
-      .scales = call.result(shapes.scales, DType::UInt8),
-      .global_scale = given ? *given : call.result(shapes.global_scale, DType::Float32),
-      .format = format};
-  const QuantizeOptions options{.use_global_scale = given.has_value()};
+  const bool has_zero_points = call.flag("zero_points");
+  const QuantizeOptions options{given.has_value(), call.flag("least_error")};
+  const QuantizedShapes shapes = quantize_shapes(x, format, block);
+  QuantizedView out{.packed = call.result(shapes.packed, DType::UInt8),
+                    .scales = call.result(shapes.scales, shapes.scale_dtype),
+                    .global_scale = given.value_or(1.0F),
+                    .format = format,
+                    .block = block};
+  if (has_zero_points) out.zero_points = call.result(shapes.scales, DType::UInt8);
+  if (!given && format == QuantizedFormat::Nvfp4) {
+    out.global_scale = call.result(shapes.global_scale, DType::Float32);
+  }
   call.run([&](StreamRef stream) { quantize(x, out, options, stream); });
 }
 

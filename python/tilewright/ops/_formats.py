@@ -3,27 +3,45 @@
 from __future__ import annotations
 
 from tilewright._axes import Axes
+from tilewright._formats import sides_of
 from tilewright._quantized import QuantizedTensor, scale_argument
 from tilewright._table import kernels, op
-from tilewright._types import ArrayT, DTypeLike, Operand, ScaleLike
+from tilewright._types import ArrayT, BlockLike, DTypeLike, Operand, ScaleLike
 
 
 @op()
 def quantize(
-    x: Operand, format: str = "nvfp4", *, global_scale: ScaleLike | None = None
+    x: Operand,
+    format: str = "nvfp4",
+    *,
+    block: BlockLike | None = None,
+    global_scale: ScaleLike | None = None,
+    zero_points: bool = False,
+    least_error: bool = False,
 ) -> QuantizedTensor:
-    """Rounds x [..., N, K] to `format`, in arrays of its library.
+    """Rounds x [..., N, K] to "nvfp4", "mxfp4", "fp8" or "int4", in arrays of its library.
 
-    The one format is "nvfp4", for which K is a multiple of 16. By default each matrix's global
-    scale is its largest magnitude / 2688.
+    `block` is the values that share a scale. FP8 takes (1, K), its default, (1, 128), (128, 128) or
+    "tensor", which is each matrix. INT4 takes (1, 128), its default, (1, 32), (1, 64) or (1, K),
+    and is asymmetric with `zero_points`. `global_scale` fixes that of NVFP4, which is otherwise
+    each matrix's largest magnitude / 2688, or the one scale of FP8 by "tensor". With `least_error`,
+    each block of a 4-bit format tries several scales, and may clip its largest values.
 
     >>> q = tw.quantize(np.ones((4, 32), np.float32))
     >>> q.format, q.shape, q.packed.shape, q.scales.shape
     ('nvfp4', (4, 32), (4, 16), (4, 2))
     """
     global_scale = scale_argument(global_scale, x)
-    packed, scales, *found = kernels.quantize(x, format, global_scale)
-    return QuantizedTensor(packed, scales, found[0] if found else global_scale)
+    sides = None if block is None else sides_of("quantize", block)
+    packed, scales, *rest = kernels.quantize(
+        x, format, sides, global_scale, zero_points, least_error
+    )
+    if global_scale is None:
+        global_scale = rest[-1] if format == "nvfp4" else 1.0
+    zeros = rest[0] if zero_points else None
+    return QuantizedTensor(
+        packed, scales, global_scale, format=format, block=sides, zero_points=zeros
+    )
 
 
 @op(Axes("... -> ..."))

@@ -114,6 +114,7 @@ KINDS = {
     "int": Kind("int", _integer),
     "SupportsIndex": Kind("SymInt", _integer),  # a size, which a compiled graph need not fix
     "AxisLike": Kind("int[]", _integers),
+    "BlockLike": Kind("int[]", _integers),  # "tensor" has become a pair by now
     "float": Kind("float", _number),
     "str": Kind("str", _text),
     "DTypeLike": Kind("ScalarType", _floating_dtype),

@@ -1,24 +1,26 @@
 """Layers that take the state dicts of torch.nn.Linear and of Llama-style MLPs."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tilewright import ops
-from tilewright._quantized import QuantizedTensor
+from tilewright import _formats, ops
+from tilewright._quantized import QuantizedTensor, is_one
 from tilewright._torch_private import has_registered_hooks
 from tilewright.torch._dense import mlp_op
 from tilewright.torch._nvfp4 import scale_tensor, unchecked
 from tilewright.torch._state import (
     BLOCK_SCALES,
-    NVFP4_PARTS,
+    CODES,
+    PARTS,
     QuantizedModule,
     StrictModule,
     convert_layer,
+    e4m3_among,
 )
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -109,34 +111,47 @@ class Linear(StrictModule, nn.Linear):
         return f"{super().extra_repr()}, activation={self.activation}"
 
 
-def copied_parts(name: str, weight: QuantizedTensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Its codes, its block scales and a global scale for each matrix."""
+def copied_parts(name: str, weight: QuantizedTensor) -> list[Any]:
+    """Its PARTS, with a global scale for each matrix. Those that it has no use for are None."""
     if not isinstance(getattr(weight, "packed", None), Tensor):
         raise TypeError(
             f"{name} is a {type(weight).__name__}; "
             "expected a QuantizedTensor whose arrays are PyTorch's"
         )
-    scale = scale_tensor(weight.global_scale, weight.packed).expand(weight.shape[:-2])
-    return weight.packed.clone(), weight.scales.clone(), scale.clone()
+    scale = None
+    if weight.format == "nvfp4" or not is_one(weight.global_scale):
+        scale = scale_tensor(weight.global_scale, weight.packed).expand(weight.shape[:-2])
+    parts = weight.packed, weight.scales, scale, weight.zero_points
+    return [None if part is None else part.clone() for part in parts]
+
+
+def joined_parts(parts: Sequence[Any], format: str, block: _formats.Block) -> QuantizedTensor:
+    """The inverse. It shares them."""
+    codes, scales, global_scale, zero_points = parts
+    global_scale = 1.0 if global_scale is None else global_scale
+    return unchecked(codes, scales, global_scale, None, zero_points, format, block)
 
 
 class QuantizedLinear(QuantizedModule):
-    """x @ weight.T + bias for a copy of an NVFP4 weight, under NVIDIA ModelOpt's names."""
+    """x @ weight.T + bias for a copy of a quantized weight, under NVIDIA ModelOpt's names."""
 
-    _block_scales = (BLOCK_SCALES,)
+    format: str = "nvfp4"  # as in a pickle that states none
+    block: _formats.Block = (1, 16)
 
     def __init__(self, weight: QuantizedTensor, bias: nn.Parameter | None = None) -> None:
         super().__init__()
         parts = copied_parts("QuantizedLinear: weight", weight)
         self.out_features, self.in_features = weight.shape[-2:]
-        for name, part in zip(NVFP4_PARTS, parts, strict=True):
-            self.register_buffer(name, part)
+        self.format, self.block = weight.format, weight.block
+        for name, part in zip(PARTS, parts, strict=True):
+            if part is not None:
+                self.register_buffer(name, part)
         self.register_parameter("bias", bias)
 
     @property
     def quantized(self) -> QuantizedTensor:
         """The weight. It shares the buffers."""
-        return unchecked(self.weight, self.weight_scale, self.weight_scale_2)
+        return joined_parts(self._parts(PARTS), self.format, self.block)
 
     def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
         if _is_nested(input):
@@ -145,11 +160,26 @@ class QuantizedLinear(QuantizedModule):
         return ops.linear(input, self.quantized, self.bias, residual=residual)
 
     def extra_repr(self) -> str:
-        return f"shape={self.quantized.shape}, bias={self.bias is not None}"
+        return f"shape={self.quantized.shape}, bias={self.bias is not None}, format={self.format}"
+
+    def _e4m3_buffers(self) -> list[str]:
+        return e4m3_among(self.format, CODES, BLOCK_SCALES)
 
     def _convert_state(self, state: dict[str, Tensor], prefix: str) -> list[str]:
-        convert_layer(state, prefix)
+        convert_layer(state, prefix, self.format, self.block)
+        self._adopt_dtype(BLOCK_SCALES, state.get(prefix + BLOCK_SCALES))
         return []
+
+
+def _are_stored_alike(gate: Any, up: Any) -> bool:
+    """As a gated product needs its weights to be."""
+    return bool(
+        is_bare(gate, QuantizedLinear)
+        and is_bare(up, QuantizedLinear)
+        and (gate.format, gate.block, gate.weight_scale.dtype)
+        == (up.format, up.block, up.weight_scale.dtype)
+        and hasattr(gate, "weight_zero_point") == hasattr(up, "weight_zero_point")
+    )
 
 
 def has_hooks(module: nn.Module) -> bool:
@@ -194,7 +224,7 @@ class GatedMLP(Block):
         are_dense = all(is_bare(layer, Linear, nn.Linear) for layer in layers)
         if are_dense and _suit_our_ops(x, gate.weight, up.weight, down.weight):
             return mlp_op(x, gate.weight, up.weight, down.weight, self.activation)
-        if is_bare(gate, QuantizedLinear) and is_bare(up, QuantizedLinear) and not _is_nested(x):
+        if _are_stored_alike(gate, up) and not _is_nested(x):
             return down(
                 ops.gated_linear(x, gate.quantized, up.quantized, activation=self.activation)
             )

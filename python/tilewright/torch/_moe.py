@@ -8,29 +8,31 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tilewright import ops
+from tilewright import _formats, ops
 from tilewright._checkpoint import EXPERT_PROJECTIONS
-from tilewright._quantized import QuantizedTensor
-from tilewright.torch._modules import Block, Linear, checked_activation, copied_parts
-from tilewright.torch._nvfp4 import unchecked
+from tilewright._quantized import QuantizedTensor, scheme_of
+from tilewright.torch._modules import Block, Linear, checked_activation, copied_parts, joined_parts
 from tilewright.torch._state import (
+    BLOCK_SCALES,
     GLOBAL_SCALE,
-    NVFP4_PARTS,
+    PARTS,
     LayerError,
     QuantizedModule,
     StrictModule,
     convert_layer,
+    e4m3_among,
     view_as_bytes,
 )
 
-# The buffers of QuantizedExperts that hold the NVFP4_PARTS of the gate, up and down projections.
+# The buffers of QuantizedExperts that hold the PARTS of the gate, up and down projections.
 # The codes have the dense banks' names, so a loader that expects those fails on their shape, and
 # does not leave the experts out. No other name starts like them, or transformers would rename it.
 _BUFFERS = (
-    ("gate_up_proj", "gate_up_scale", "gate_scale_2"),
-    ("gate_up_proj", "gate_up_scale", "up_scale_2"),
-    ("down_proj", "down_scale", "down_scale_2"),
+    ("gate_up_proj", "gate_up_scale", "gate_scale_2", "gate_up_zero_point"),
+    ("gate_up_proj", "gate_up_scale", "up_scale_2", "gate_up_zero_point"),
+    ("down_proj", "down_scale", "down_scale_2", "down_zero_point"),
 )
+_SHARED = (0, 1, 3)  # the parts in which gate and up have one buffer
 _PROJECTIONS = {name: index for names in EXPERT_PROJECTIONS for index, name in enumerate(names)}
 # A tensor of one projection: of one expert, or without a number of all. In what
 # save_pretrained wrote with 0.1.0, "weight." comes before the part's name.
@@ -115,9 +117,10 @@ class Experts(ExpertBank):
 
 
 class QuantizedExperts(ExpertBank, QuantizedModule):
-    """`tw.moe` over NVFP4 banks: gate and up [E, I, H], and down [E, H, I]."""
+    """`tw.moe` over quantized banks: gate and up [E, I, H], and down [E, H, I]."""
 
-    _block_scales = ("gate_up_scale", "down_scale")
+    # The format and the block of each projection. A pickle that states none is of NVFP4.
+    _schemes: tuple[tuple[str, _formats.Block], ...] = (("nvfp4", (1, 16)),) * 3
 
     def __init__(
         self,
@@ -130,12 +133,12 @@ class QuantizedExperts(ExpertBank, QuantizedModule):
         self._hold(w_gate, w_up, w_down)
 
     def weights(self) -> tuple[QuantizedTensor, QuantizedTensor, QuantizedTensor]:
-        codes, scales = self.gate_up_proj.chunk(2, dim=1), self.gate_up_scale.chunk(2, dim=1)
-        return (
-            unchecked(codes[0], scales[0], self.gate_scale_2),
-            unchecked(codes[1], scales[1], self.up_scale_2),
-            unchecked(self.down_proj, self.down_scale, self.down_scale_2),
-        )
+        gate, up, down = (self._parts(buffers) for buffers in _BUFFERS)
+        for place in _SHARED:
+            if gate[place] is not None:
+                gate[place], up[place] = gate[place].chunk(2, dim=1)
+        of_gate, of_up, of_down = self._schemes
+        return joined_parts(gate, *of_gate), joined_parts(up, *of_up), joined_parts(down, *of_down)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -155,17 +158,27 @@ class QuantizedExperts(ExpertBank, QuantizedModule):
                 f"QuantizedExperts: w_gate and w_up have shapes {banks[0].shape} and "
                 f"{banks[1].shape}; expected one shape [E, I, H]"
             )
-        self.register_buffer("gate_up_proj", torch.cat([gate[0], up[0]], dim=1))
-        self.register_buffer("gate_up_scale", torch.cat([gate[1], up[1]], dim=1))
-        self.register_buffer("gate_scale_2", gate[2])
-        self.register_buffer("up_scale_2", up[2])
-        for name, part in zip(_BUFFERS[2], down, strict=True):
-            self.register_buffer(name, part)
+        if scheme_of(banks[0]) != scheme_of(banks[1]):
+            raise ValueError(
+                f"QuantizedExperts: w_up is {scheme_of(banks[1])}; expected {scheme_of(banks[0])}"
+            )
+        self._schemes = tuple((bank.format, bank.block) for bank in banks)
+        for place in _SHARED:
+            if gate[place] is not None:
+                gate[place] = up[place] = torch.cat([gate[place], up[place]], dim=1)
+        for buffers, parts in zip(_BUFFERS, (gate, up, down), strict=True):
+            for name, part in zip(buffers, parts, strict=True):
+                if part is not None:
+                    self.register_buffer(name, part)
+
+    def _e4m3_buffers(self) -> list[str]:
+        return [name for i in (1, 2) for name in e4m3_among(self._schemes[i][0], *_BUFFERS[i][:2])]
 
     def _convert_state(self, state: dict[str, Tensor], prefix: str) -> list[str]:
         """Gathers projections that are stored apart. Any may be absent, as from one shard."""
-        for codes, scales, _ in _BUFFERS[1:]:
-            view_as_bytes(state, prefix + codes, prefix + scales)
+        for (codes, scales, *_), (format, _) in zip(_BUFFERS[1:], self._schemes[1:], strict=True):
+            view_as_bytes(state, prefix + codes, prefix + scales, format)
+            self._adopt_dtype(scales, state.get(prefix + scales))
         layers: dict[tuple[str | None, str], dict[str, Tensor]] = {}
         for key in [key for key in state if key.startswith(prefix)]:
             found = _STORED_APART.fullmatch(key, len(prefix))
@@ -178,8 +191,8 @@ class QuantizedExperts(ExpertBank, QuantizedModule):
         local = range(self.num_experts)[self.local]
         names = EXPERT_PROJECTIONS[any(name in EXPERT_PROJECTIONS[1] for _, name in layers)]
         for projection, buffers in enumerate(_BUFFERS if layers else ()):
-            for part, buffer in zip(NVFP4_PARTS, buffers, strict=True):
-                if prefix + buffer not in state:
+            for part, buffer in zip(PARTS, buffers, strict=True):
+                if hasattr(self, buffer) and prefix + buffer not in state:
                     for e in local:
                         absent[e, projection, part] = f"{prefix}{e}.{names[projection]}.{part}"
 
@@ -188,9 +201,10 @@ class QuantizedExperts(ExpertBank, QuantizedModule):
             if expert is not None and int(expert) not in local:
                 continue  # another rank's
             stem, projection = _stem(prefix, expert, name), _PROJECTIONS[name]
-            convert_layer(layer, stem)
-            for part, buffer in zip(NVFP4_PARTS, _BUFFERS[projection], strict=True):
-                if (tensor := layer.pop(stem + part, None)) is None:
+            convert_layer(layer, stem, *self._schemes[projection])
+            self._adopt_dtype(_BUFFERS[projection][1], layer.get(stem + BLOCK_SCALES))
+            for part, buffer in zip(PARTS, _BUFFERS[projection], strict=True):
+                if not hasattr(self, buffer) or (tensor := layer.pop(stem + part, None)) is None:
                     continue
                 if buffer not in banks:
                     held = state.get(prefix + buffer, getattr(self, buffer))

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from tilewright import _table
+from tilewright._formats import quantized_parts
 from tilewright._quantized import QuantizedTensor
 from tilewright.torch._arguments import DENSE_OR_QUANTIZED, KINDS
-from tilewright.torch._nvfp4 import SCALES, flattened, scale_tensor
+from tilewright.torch._nvfp4 import flattened, quantized_declarations, scale_tensor
 from tilewright.torch._op import OPS, Op, alias
 from tilewright.torch._routing import route, route_op
 
@@ -45,7 +46,7 @@ def _regular(entry: _table.Op) -> _Dispatch:
     if not places:
         return _define(entry, entry.name, declarations).dispatch
 
-    lists = [f"Tensor[]? {parameters[place].name}{SCALES}=None" for place in places]
+    lists = quantized_declarations([parameters[place].name for place in places])
     if entry.name in _WITH_A_QUANTIZED_TWIN:
         dense = _define(entry, entry.name, declarations)
         quantized = _define(entry, f"nvfp4_{entry.name}", declarations + lists)
@@ -55,10 +56,10 @@ def _regular(entry: _table.Op) -> _Dispatch:
     def dispatch(args: list[Any], outs: list[Tensor]) -> Any:
         if not any(isinstance(args[place], QuantizedTensor) for place in places):
             return dense.dispatch(args, outs)
-        for place in places:
-            args[place], scales = flattened(args[place])
-            args.append(scales)
-        return quantized.dispatch(args, outs)
+        values, parts = flattened([args[place] for place in places])
+        for place, value in zip(places, values, strict=True):
+            args[place] = value
+        return quantized.dispatch(args + parts, outs)
 
     return dispatch
 
@@ -102,37 +103,55 @@ def _bias_add_inplace(entry: _table.Op) -> _Dispatch:
 
 
 def _quantize(entry: _table.Op) -> _Dispatch:
-    def kernel(x: Tensor, global_scale: Tensor | None, format: str) -> tuple[Tensor, ...]:
-        parts: tuple[Tensor, ...] = entry.kernel(x, format, global_scale)
-        return parts if global_scale is None else (*parts, global_scale.clone())
+    """The third result is the global scale; in INT4, which has none, any zero points."""
 
-    def fake(x: Tensor, global_scale: Tensor | None, format: str) -> tuple[Tensor, ...]:
-        *rows, k = x.shape
-        packed, scales = (x.new_empty((*rows, k // n), dtype=torch.uint8) for n in (2, 16))
-        if global_scale is None:
-            return packed, scales, x.new_empty(rows[:-1], dtype=torch.float32)
-        return packed, scales, global_scale.clone()
+    def kernel(
+        x: Tensor, given: Tensor | None, format: str, block: Any, zero_points: bool, *rest: bool
+    ) -> tuple[Tensor, ...]:
+        parts: tuple[Tensor, ...] = entry.kernel(x, format, block, given, zero_points, *rest)
+        if len(parts) == 3:
+            return parts
+        return *parts, x.new_ones((), dtype=torch.float32) if given is None else given.clone()
+
+    def fake(
+        x: Tensor, given: Tensor | None, format: str, block: Any, zero_points: bool, *rest: bool
+    ) -> tuple[Tensor, ...]:
+        layout = quantized_parts(tuple(x.shape), str(x.dtype).removeprefix("torch."), format, block)
+        packed, scales = (x.new_empty(shape, dtype=getattr(torch, name)) for shape, name in layout)
+        if zero_points:
+            return packed, scales, torch.empty_like(scales, dtype=torch.uint8)
+        matrices = x.shape[:-2] if format == "nvfp4" else ()
+        found = x.new_empty(matrices, dtype=torch.float32) if given is None else given.clone()
+        return packed, scales, found
 
     # Codes are integers, so no backward pass would ever come to report a lost gradient.
     schema = (
-        "quantize(Tensor x, Tensor? global_scale=None, str format='nvfp4')"
-        " -> (Tensor, Tensor, Tensor)"
+        "quantize(Tensor x, Tensor? global_scale=None, str format='nvfp4', int[]? block=None, "
+        "bool zero_points=False, bool least_error=False) -> (Tensor, Tensor, Tensor)"
     )
     op = Op(schema, kernel, fake=fake, refuses_gradients=True)
 
     def dispatch(args: list[Any], outs: list[Tensor]) -> Any:
-        x, format, given = args
-        if given is None:
-            return op.overload(x, None, format)
-        return op.overload(x, scale_tensor(given, x), format)[:2]
+        x, format, block, given, *flags = args
+        return op.overload(
+            x, given if given is None else scale_tensor(given, x), format, block, *flags
+        )
 
     return dispatch
 
 
 def _dequantize(entry: _table.Op) -> _Dispatch:
-    schema = "dequantize(Tensor q, Tensor[] q_scales, ScalarType dtype) -> Tensor"
+    schema = (
+        "dequantize(Tensor q, Tensor[] q_scales, ScalarType dtype, str? q_format=None, "
+        "int[]? q_block=None) -> Tensor"
+    )
     op = Op(schema, entry.kernel, entry.axes, out=True)
-    return lambda args, outs: op.dispatch([*flattened(args[0]), args[1]], outs)
+
+    def dispatch(args: list[Any], outs: list[Tensor]) -> Any:
+        (packed,), (scales, *scheme) = flattened(args[:1])
+        return op.dispatch([packed, scales, args[1], *scheme], outs)
+
+    return dispatch
 
 
 # The ops whose schemas are not their signatures.

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from tilewright import ops
+from tilewright._formats import format_of
 from tilewright._quantized import QuantizedTensor
 from tilewright.torch._modules import Block, GatedMLP, Linear, QuantizedLinear, has_hooks, is_bare
 from tilewright.torch._moe import Experts, QuantizedExperts
@@ -17,20 +18,24 @@ _PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 _BANKS = ("gate_up_proj", "down_proj")
 
 
-def replace_mlps(model: nn.Module, *, quantize: bool = False) -> list[str]:
+def replace_mlps(model: nn.Module, *, quantize: bool | str = False) -> list[str]:
     """Replaces the gated MLPs and banks of experts inside `model`, and returns their names.
 
-    They keep their parameters, or with `quantize` hold them in NVFP4 and have no gradient.
+    They keep their parameters, or with `quantize` hold them in that format and have no gradient.
+    True is "nvfp4".
     A module that computes anything else, or has biases or hooks, is left alone. If all are, a
     warning says why.
     """
+    format = quantize if isinstance(quantize, str) else "nvfp4" if quantize else None
+    if format is not None:
+        format_of("replace_mlps", format)
     # All are made before any is swapped, so that an error leaves the model as it was.
     replacements: dict[nn.Module, Block] = {}
     left_alone: dict[str, list[str]] = {}
     for name, module in model.named_modules():
         if hasattr(module, "gate_proj") or hasattr(module, "gate_up_proj"):
             try:
-                replacements[module] = _replacement(module, quantize)
+                replacements[module] = _replacement(module, format)
             except Unsuitable as reason:
                 left_alone.setdefault(str(reason), []).append(name or "the model")
             except (TypeError, ValueError) as error:
@@ -55,7 +60,7 @@ def replace_mlps(model: nn.Module, *, quantize: bool = False) -> list[str]:
             layer.register_load_state_dict_pre_hook(_rename_mixtral_block)
     if found and quantize and hasattr(model, "save_pretrained"):
         # transformers would save under the first checkpoint's names, which only from_pretrained
-        # undoes. That cannot load NVFP4, and load_state_dict needs the model's own names.
+        # undoes. That cannot load these buffers, and load_state_dict needs the model's own names.
         model._weight_conversions = []
     return list(found)
 
@@ -82,7 +87,7 @@ def _is_being_trained(module: nn.Module) -> bool:
     return isinstance(module, Experts) and module.training and module.down_proj.requires_grad
 
 
-def _replacement(module: nn.Module, quantize: bool) -> Block:
+def _replacement(module: nn.Module, quantize: str | None) -> Block:
     is_quantized = isinstance(getattr(module, "gate_proj", None), QuantizedLinear)
     is_ours = isinstance(module, GatedMLP | Experts)
     if isinstance(module, QuantizedExperts) or (is_ours and (is_quantized or not quantize)):
@@ -136,7 +141,7 @@ def _argument_names(module: nn.Module, count: int) -> tuple[str, ...]:
     return tuple(parameters)
 
 
-def _gated_mlp(module: nn.Module, quantize: bool) -> Block:
+def _gated_mlp(module: nn.Module, quantize: str | None) -> Block:
     layers = [getattr(module, name) for name in _PROJECTIONS]
     for name, layer in zip(_PROJECTIONS, layers, strict=True):
         if not is_bare(layer, nn.Linear, Linear):
@@ -148,11 +153,13 @@ def _gated_mlp(module: nn.Module, quantize: bool) -> Block:
     activation = module.activation if is_ours else MlpProbe(module, layers).find_activation()
     mlp = GatedMLP(layers[0].in_features, layers[0].out_features, activation, device="meta")
     for name, layer in zip(_PROJECTIONS, layers, strict=True):
-        setattr(mlp, name, QuantizedLinear(_quantized(layer.weight)) if quantize else layer)
+        setattr(
+            mlp, name, QuantizedLinear(_quantized(layer.weight, quantize)) if quantize else layer
+        )
     return mlp
 
 
-def _experts(module: nn.Module, quantize: bool) -> Block:
+def _experts(module: nn.Module, quantize: str | None) -> Block:
     gate_up, down = module.gate_up_proj, module.down_proj
     if down.ndim != 3 or gate_up.shape != (len(down), 2 * down.shape[2], down.shape[1]):
         raise Unsuitable(
@@ -166,9 +173,9 @@ def _experts(module: nn.Module, quantize: bool) -> Block:
     experts.gate_up_proj, experts.down_proj = gate_up, down
     if not quantize:
         return experts
-    w_gate, w_up, w_down = map(_quantized, experts.weights())
+    w_gate, w_up, w_down = (_quantized(bank, quantize) for bank in experts.weights())
     return QuantizedExperts(w_gate, w_up, w_down, activation)
 
 
-def _quantized(weight: Tensor) -> QuantizedTensor:
-    return ops.quantize(weight.detach())
+def _quantized(weight: Tensor, format: str) -> QuantizedTensor:
+    return ops.quantize(weight.detach(), format)

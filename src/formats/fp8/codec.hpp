@@ -1,7 +1,7 @@
 // FP8: E4M3 codes, and a float32 scale for each block.
 #pragma once
 
-#include "formats/small_floats.hpp"
+#include "formats/codec.hpp"
 
 namespace tilewright::fp8 {
 
@@ -20,5 +20,13 @@ TW_HOST_DEVICE std::uint32_t encode_value(float value, float scale) {
   const std::uint32_t code = formats::E4M3::encode(value / scale);
   return formats::magnitude_of(value) < formats::kInfinity ? code : formats::E4M3::kNanCode;
 }
+
+struct Codec {
+  static constexpr auto kFormat = QuantizedFormat::Fp8;
+  using ScaleBits = float;
+
+  TW_HOST_DEVICE static float scale_of(ScaleBits bits, DType) { return bits; }
+  TW_HOST_DEVICE static float value_of(std::uint32_t code, int) { return decode_value(code); }
+};
 
 }  // namespace tilewright::fp8

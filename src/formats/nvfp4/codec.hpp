@@ -1,8 +1,7 @@
 // NVFP4: E2M1 codes, an E4M3 scale for each 16, and a float32 scale for each matrix.
 #pragma once
 
-#include "formats/format.hpp"
-#include "formats/small_floats.hpp"
+#include "formats/codec.hpp"
 
 namespace tilewright::nvfp4 {
 
@@ -18,6 +17,14 @@ inline constexpr std::uint8_t kNanScale = E4M3::kNanCode;
 TW_HOST_DEVICE float decode_value(std::uint32_t code) { return E2M1::decode(code); }
 TW_HOST_DEVICE float decode_scale(std::uint8_t byte) { return E4M3::decode(byte); }
 
+struct Codec {
+  static constexpr auto kFormat = QuantizedFormat::Nvfp4;
+  using ScaleBits = std::uint8_t;
+
+  TW_HOST_DEVICE static float scale_of(ScaleBits bits, DType) { return decode_scale(bits); }
+  TW_HOST_DEVICE static float value_of(std::uint32_t code, int) { return decode_value(code); }
+};
+
 /// The global scale under which `largest` takes the largest value and the largest block scale.
 TW_HOST_DEVICE float global_scale_for(Magnitude largest) {
   const float scale = bits_as<float>(largest) / (kLargestValue * kLargestScale);
@@ -29,6 +36,35 @@ struct Block {
   std::uint8_t scale;
 };
 
+/// Among the scales near `usual`. Those above it, up to half as much again, put the largest value
+/// on the code for 4, where codes lie closer together.
+TW_HOST_DEVICE std::uint8_t scale_of_least_error(const float (&values)[kBlock], float global_scale,
+                                                 std::uint8_t usual) {
+  const float usual_unit = decode_scale(usual) * global_scale;
+  const auto error_of = [&](int scale) {
+    const float unit = decode_scale(scale) * global_scale;
+    formats::SquaredError error;
+    for (int first = 0; first < kBlock; first += formats::kOctet) {
+      error.add(values + first, usual_unit, [unit](float value) {
+        // As an FMA, so that no compiler fuses it with the subtraction that follows.
+        return fmaf(decode_value(E2M1::encode(value / unit)), unit, 0);
+      });
+    }
+    return error.total();
+  };
+  int best = usual;
+  float least = error_of(usual);
+  for (int scale = usual - 2; scale <= usual + 6 && scale < kNanScale; ++scale) {
+    if (scale < 1 || scale == usual) continue;
+    if (const float error = error_of(scale); error < least) {
+      best = scale;
+      least = error;
+    }
+  }
+  return best;
+}
+
+template <bool kLeastError = false>
 TW_HOST_DEVICE Block encode_block(const float (&values)[kBlock], float global_scale) {
   Magnitude largest = 0;
   TW_KEEP_LOOP_ON_HOST
@@ -38,7 +74,8 @@ TW_HOST_DEVICE Block encode_block(const float (&values)[kBlock], float global_sc
   const float wanted = bits_as<float>(largest) / (kLargestValue * global_scale);
   if (largest >= kInfinity || !(wanted >= 0)) return {0, kNanScale};
 
-  const std::uint8_t scale = E4M3::encode(fabsf(wanted));
+  std::uint8_t scale = E4M3::encode(fabsf(wanted));
+  if constexpr (kLeastError) scale = scale_of_least_error(values, global_scale, scale);
   const float unit = decode_scale(scale) * global_scale;
   if (unit == 0) return {0, scale};
   const auto encode_eight = [unit](const float* first) {

@@ -1,10 +1,14 @@
-// Validated conversions to and from NVFP4, and their kernels.
+// Validated conversions to NVFP4, and their kernels.
 #pragma once
 
 #include "formats/groups.hpp"
 #include "formats/nvfp4/codec.hpp"
 #include "formats/scales.hpp"
 #include "formats/swizzle.hpp"
+
+namespace tilewright::ops {
+class Staging;
+}
 
 namespace tilewright::nvfp4 {
 
@@ -35,19 +39,6 @@ struct QuantizedRows {
     return static_cast<T*>(dense.data) +
            dense.offset(at.index, 0, source_rows != nullptr ? source_rows[row] : row,
                         at.block * kBlock);
-  }
-
-  TW_HOST_DEVICE Block load(const BlockIndex& at) const {
-    const std::uint8_t* bytes = codes_at(at);
-    Block block{0, *scale_at(at)};
-    if (is_one_word(bytes)) {
-      block.codes = *reinterpret_cast<const std::uint64_t*>(bytes);
-    } else {
-      for (int index = 0; index < 8; ++index) {
-        block.codes |= std::uint64_t{bytes[index * packed.col_stride]} << 8 * index;
-      }
-    }
-    return block;
   }
 
   TW_HOST_DEVICE void store(const BlockIndex& at, Block block) const {
@@ -99,6 +90,8 @@ struct QuantizeProblem {
   float* chosen = nullptr;
   std::int64_t chosen_stride = 1;
 
+  bool least_error = false;
+
   TW_HOST_DEVICE float global_scale(std::int64_t matrix) const {
     if (amax != nullptr) return global_scale_for(amax[matrix]);
     const float given = rows.scales.global(matrix);
@@ -108,10 +101,6 @@ struct QuantizeProblem {
   TW_HOST_DEVICE void keep(std::int64_t matrix, float scale) const {
     if (chosen != nullptr) chosen[matrix * chosen_stride] = scale;
   }
-};
-
-struct DequantizeProblem {
-  QuantizedRows rows{};
 };
 
 /// Quantizes and dequantizes each row under a global scale of its own, found from that row alone.
@@ -128,13 +117,17 @@ struct RoundRowsProblem {
   }
 };
 
+/// Queues the kernels. The views are checked, not empty and [matrices, rows, ...], and a global
+/// scale that is a view is [matrices].
+void quantize(ops::Staging& staging, const TensorView& x, const QuantizedView& out,
+              const QuantizeOptions& options);
+
 }  // namespace tilewright::nvfp4
 
 namespace tilewright::cpu {
 
 void run(const nvfp4::AmaxProblem& problem);
 void run(const nvfp4::QuantizeProblem& problem);
-void run(const nvfp4::DequantizeProblem& problem);
 void run(const nvfp4::RoundRowsProblem& problem);
 
 }  // namespace tilewright::cpu
@@ -144,7 +137,6 @@ namespace tilewright::gpu {
 // Each queues one kernel on the current device.
 void run(const nvfp4::AmaxProblem& problem, void* stream);
 void run(const nvfp4::QuantizeProblem& problem, void* stream);
-void run(const nvfp4::DequantizeProblem& problem, void* stream);
 void run(const nvfp4::RoundRowsProblem& problem, void* stream);
 
 }  // namespace tilewright::gpu

@@ -1,7 +1,7 @@
 #include "gemm/cpu/encoded.hpp"
 
 #include "cpu/parallel.hpp"
-#include "formats/routines.hpp"
+#include "formats/cpu/decode.hpp"
 
 namespace tilewright::cpu {
 namespace {
@@ -19,12 +19,10 @@ Panel<T> decode_panel(const Matrix& matrix, DType dtype, const Encoding& encodin
       std::int64_t row = window.row + index;
       if (encoding.source_rows != nullptr) row = encoding.source_rows[row];
       T* to = buffer + index * window.cols;
-      if (encoding.block_scales.data == nullptr) {
+      if (!encoding.scales.quantized()) {
         load_row(dense, row, window.col, window.cols, to);
       } else if constexpr (std::is_same_v<T, float>) {
-        routines_of(encoding.format)
-            .decode_row({matrix, encoding.block_scales, encoding.swizzled_tiles}, row, window.col,
-                        window.col + window.cols, to);
+        decode_row({matrix, encoding.scales, encoding.k}, {0, row, window.col}, window.cols, to);
       }
     }
   });

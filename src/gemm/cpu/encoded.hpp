@@ -1,24 +1,22 @@
 // Panels of operands that no strides describe: quantized ones, and those whose rows are gathered.
 #pragma once
 
-#include "core/matrix.hpp"
-#include "formats/format.hpp"
+#include "formats/scales.hpp"
 #include "gemm/cpu/panel.hpp"
 
 namespace tilewright::cpu {
 
 /// How the rows of one matrix are stored.
 struct Encoding {
-  Matrix block_scales{};  ///< given if it is quantized; its own Matrix then counts bytes
-  QuantizedFormat format{};
-  std::int64_t swizzled_tiles = 0;  ///< along k, if the scales are swizzled
-  float global_scale = 1;           ///< left out of the panels, for the epilogue to apply
+  Scales scales{};         ///< if it is quantized, its own Matrix counts bytes
+  std::int64_t k = 0;      ///< the length of its rows
+  float global_scale = 1;  ///< left out of the panels, for the epilogue to apply
   const std::int32_t* source_rows = nullptr;
 
-  bool is_plain() const { return block_scales.data == nullptr && source_rows == nullptr; }
+  bool is_plain() const { return !scales.quantized() && source_rows == nullptr; }
 };
 
-/// A part of a matrix. If it is quantized, `col` and `cols` are whole blocks.
+/// A part of a matrix. If it is quantized, `col` is a multiple of 64.
 struct Window {
   std::int64_t row;
   std::int64_t col;

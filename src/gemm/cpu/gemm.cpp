@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "cpu/parallel.hpp"
+#include "gemm/cpu/few_rows.hpp"
 #include "gemm/cpu/panel.hpp"
 #include "math/activation.hpp"
 #include "tilewright/memory.hpp"
@@ -20,8 +21,12 @@ constexpr std::int64_t kCopySide = 1024;
 // tiles of that size among ours. A larger tile gets all the threads, for each of its steps.
 constexpr std::int64_t kOneThreadVolume = std::int64_t{1} << 18;
 
-// With this few rows or columns, the time goes to copying the other operand. Its panels are then
-// small enough to be still in the cache when they are multiplied.
+// A tile of few_rows.hpp copies only `a`, and shares out its own work among the threads.
+constexpr std::int64_t kFewRowsWidth = 1 << 16;
+constexpr std::int64_t kFewRowsLength = 1 << 13;
+
+// Otherwise, with this few rows or columns the time goes to copying the other operand. Its panels
+// are then small enough to be still in the cache when they are multiplied.
 constexpr std::int64_t kSkinnySide = 8;
 constexpr std::int64_t kSkinnyLength = 512;
 constexpr std::int64_t kSkinnyWidth = kOneThreadVolume / kSkinnySide / kSkinnyLength;
@@ -43,6 +48,7 @@ struct Tiling {
   bool copies_a = false;
   bool copies_b = false;  // or up
   bool sums_in_out = false;
+  bool few_rows = false;
 
   void limit(std::int64_t max_m, std::int64_t max_n, std::int64_t max_k) {
     m = std::min(m, max_m);
@@ -66,7 +72,14 @@ Tiling choose_tiling(const GemmProblem& problem, const Encodings& encodings) {
 
   const bool streams_b = tile.copies_b && tile.m <= kSkinnySide && tile.m <= tile.n;
   const bool streams_a = tile.copies_a && tile.n <= kSkinnySide;
-  if (streams_a || streams_b) {
+  tile.few_rows =
+      tile.m <= kMostFewRows &&
+      decodes_in_registers(problem.b, problem.dtype, encodings.b, problem.k) &&
+      (!problem.gated || decodes_in_registers(problem.up, problem.dtype, encodings.up, problem.k));
+  if (tile.few_rows) {
+    tile.copies_b = false;
+    tile.limit(kMostFewRows, kFewRowsWidth, kFewRowsLength);
+  } else if (streams_a || streams_b) {
     const bool along_k = !(streams_b ? encodings.b : encodings.a).is_plain() ||
                          (streams_b ? b : a).runs_along_rows();
     const auto side = along_k ? kSkinnyWidth : kSkinnyLength;
@@ -133,11 +146,20 @@ class TileWorker {
         return load_panel(part(matrix, problem_.dtype, panel), elements(copy));
       };
       const Panel<T> a = load(problem_.a, encodings_.a, tile.row, tile.rows, a_copy_);
-      multiply(a, load(problem_.b, encodings_.b, tile.col, tile.cols, b_copy_), sums, depth > 0);
-      if (problem_.gated) {
-        multiply(a, load(problem_.up, encodings_.up, tile.col, tile.cols, b_copy_), up_sums,
-                 depth > 0);
-      }
+      const auto multiply_by = [&](const Matrix& weights, const Encoding& encoding,
+                                   const Panel<T>& to) {
+        if constexpr (std::is_same_v<T, float>) {
+          if (tiling_.few_rows) {
+            Matrix matrix = weights;
+            matrix.data = part(weights, problem_.dtype, {tile.outer, tile.inner, 0, 0}).data;
+            const Window window{tile.col, depth, tile.cols, a.cols};
+            return multiply_few_rows(a, matrix, problem_.dtype, encoding, window, to, depth > 0);
+          }
+        }
+        multiply(a, load(weights, encoding, tile.col, tile.cols, b_copy_), to, depth > 0);
+      };
+      multiply_by(problem_.b, encodings_.b, sums);
+      if (problem_.gated) multiply_by(problem_.up, encodings_.up, up_sums);
     }
     if (problem_.steps() != EpilogueSteps::None || scale_ != 1 || !tiling_.sums_in_out)
       finish(tile, sums, up_sums, out);

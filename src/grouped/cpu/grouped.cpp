@@ -1,6 +1,5 @@
 #include "grouped/cpu/grouped.hpp"
 
-#include "formats/swizzle.hpp"
 #include "gemm/cpu/gemm.hpp"
 
 namespace tilewright::cpu {
@@ -20,16 +19,10 @@ void multiply_group(const GroupedProduct& product, std::int64_t index, const Gro
   const auto select = [&](Matrix& values, const Scales& scales, std::int64_t matrix,
                           std::int64_t row, std::int64_t slab) {
     advance(values, scales.quantized() ? DType::UInt8 : problem.dtype, matrix, row);
-    Encoding encoding{.block_scales = scales.blocks,
-                      .format = scales.format,
-                      .global_scale = scales.global(group.matrix)};
-    const FormatInfo format = info_of(scales.format);
-    if (scales.swizzled) {
-      encoding.swizzled_tiles = problem.k / (kScaleTileBlocks * format.block);
-      advance(encoding.block_scales, format.scale_dtype, slab, 0);
-    } else {
-      advance(encoding.block_scales, format.scale_dtype, matrix, row);
-    }
+    Encoding encoding{scales, problem.k, scales.global(group.matrix)};
+    advance(encoding.scales.blocks, scales.dtype, scales.swizzled ? slab : matrix,
+            scales.swizzled ? 0 : row);
+    advance(encoding.scales.zero_points, DType::UInt8, matrix, row);
     return encoding;
   };
 

@@ -91,19 +91,8 @@ void run(const nvfp4::QuantizeProblem& problem) {
       for (; count > 0; --count, step(rows, at)) {
         float values[kBlock];
         load_block(rows.values_at<const T>(at), rows.dense.col_stride, values);
-        rows.store(at, nvfp4::encode_block(values, global_scale));
-      }
-    });
-  });
-}
-
-void run(const nvfp4::DequantizeProblem& problem) {
-  const QuantizedRows& rows = problem.rows;
-  for_each_range(rows, [&]<class T>(T, BlockIndex at, std::int64_t count) {
-    const float global_scale = rows.scales.global(at.group.matrix);
-    vectorized([&] {
-      for (; count > 0; --count, step(rows, at)) {
-        store_block(rows.load(at), global_scale, rows.values_at<T>(at), rows.dense.col_stride);
+        rows.store(at, problem.least_error ? nvfp4::encode_block<true>(values, global_scale)
+                                           : nvfp4::encode_block(values, global_scale));
       }
     });
   });

@@ -81,7 +81,7 @@ __global__ void __launch_bounds__(kThreads)
   if (largest > 0) atomicMax(problem.amax + group.matrix, largest);
 }
 
-template <class T>
+template <class T, bool kLeastError>
 __global__ void __launch_bounds__(kThreads)
     quantize_kernel(const __grid_constant__ nvfp4::QuantizeProblem problem,
                     Divisor blocks_per_row) {
@@ -93,20 +93,7 @@ __global__ void __launch_bounds__(kThreads)
   for_each_block(problem.rows, group, blocks_per_row, [&](const BlockIndex& at) {
     float values[kBlock];
     load_block(problem.rows.values_at<const T>(at), problem.rows.dense.col_stride, values);
-    problem.rows.store(at, nvfp4::encode_block(values, global_scale));
-  });
-}
-
-template <class T>
-__global__ void __launch_bounds__(kThreads)
-    dequantize_kernel(const __grid_constant__ QuantizedRows rows, Divisor blocks_per_row) {
-  wait_for_previous_kernel();
-  const Group group = rows.groups[blockIdx.x];
-  const float global_scale = rows.scales.global(group.matrix);
-  for_each_block(rows, group, blocks_per_row, [&](const BlockIndex& at) {
-    Wide<T> values[kBlock];
-    nvfp4::decode_block(rows.load(at), global_scale, values);
-    store_block(values, rows.values_at<T>(at), rows.dense.col_stride);
+    problem.rows.store(at, nvfp4::encode_block<kLeastError>(values, global_scale));
   });
 }
 
@@ -151,15 +138,11 @@ void run(const nvfp4::AmaxProblem& problem, void* stream) {
 
 void run(const nvfp4::QuantizeProblem& problem, void* stream) {
   with_floating_type(problem.rows.dtype, [&]<class T>(T) {
-    launch<quantize_kernel<T>>(shape_for(problem.rows, kMostCtas), stream, problem,
-                               Divisor(problem.rows.blocks));
-  });
-}
-
-void run(const nvfp4::DequantizeProblem& problem, void* stream) {
-  with_floating_type(problem.rows.dtype, [&]<class T>(T) {
-    launch<dequantize_kernel<T>>(shape_for(problem.rows, kMostCtas), stream, problem.rows,
-                                 Divisor(problem.rows.blocks));
+    const LaunchShape shape = shape_for(problem.rows, kMostCtas);
+    const Divisor blocks(problem.rows.blocks);
+    if (problem.least_error)
+      return launch<quantize_kernel<T, true>>(shape, stream, problem, blocks);
+    launch<quantize_kernel<T, false>>(shape, stream, problem, blocks);
   });
 }
 

@@ -1,5 +1,3 @@
-#include "formats/nvfp4/routines.hpp"
-
 #include "formats/nvfp4/problem.hpp"
 #include "formats/operand.hpp"
 #include "op/copy.hpp"
@@ -39,7 +37,7 @@ const Magnitude* find_amax(ops::Staging& staging, const QuantizedRows& rows) {
 
 void quantize(ops::Staging& staging, const TensorView& x, const QuantizedView& out,
               const QuantizeOptions& options) {
-  QuantizeProblem problem{rows_of(x, out)};
+  QuantizeProblem problem{.rows = rows_of(x, out), .least_error = options.least_error};
   if (!options.use_global_scale) {
     const auto& chosen = std::get<TensorView>(out.global_scale);
     problem.chosen = static_cast<float*>(chosen.data);
@@ -47,10 +45,6 @@ void quantize(ops::Staging& staging, const TensorView& x, const QuantizedView& o
     problem.amax = find_amax(staging, problem.rows);
   }
   staging.call().launch(problem);
-}
-
-void dequantize(const ops::Call& call, const QuantizedView& q, const TensorView& out) {
-  call.launch(DequantizeProblem{rows_of(out, q)});
 }
 
 }  // namespace tilewright::nvfp4
