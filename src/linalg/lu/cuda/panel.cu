@@ -1,0 +1,127 @@
+// A panel of the blocked factorisation, in the registers of a CTA, or on Hopper of a cluster.
+#include "device/ptx/cp_async.cuh"
+#include "linalg/lu/cuda/elimination.cuh"
+#include "linalg/lu/cuda/kernels.hpp"
+#include "linalg/qr/cuda/clusters.cuh"
+
+namespace tilewright::gpu::lu {
+namespace {
+
+template <class T>
+constexpr int kMostRowsInThread = 16 / sizeof(T);
+
+// A warp moves its rows through shared memory, with a lane for each column.
+template <class T, int kRows, bool kClustered>
+__global__ void __launch_bounds__(32 * kMostWarps) lu_panel_kernel(const Panel<T> in, int ctas) {
+  using Steps = Elimination<T, kPanelWidth, kRows, kClustered>;
+  __shared__ typename Steps::Shared shared;
+  const int matrix = blockIdx.x / ctas, rank = blockIdx.x % ctas, lane = lane_index();
+  const int top = (rank * blockDim.x + warp_index() * 32) * kRows;
+  T* const entries = ptx::dynamic_shared<T>() + warp_index() * 32 * kRows * Steps::kPitch;
+  T* const column = &in.matrix.from(matrix)(0, in.first + lane);
+  const auto pitch = static_cast<std::uint32_t>(in.matrix.row_stride);
+  int* const order = &in.pivoting.order.from(matrix)(in.first);
+  if constexpr (kClustered) {
+    if (threadIdx.x < 2) ptx::Barrier{ptx::shared_address(&shared.arrived[threadIdx.x])}.init(1);
+    householder::share_barriers(ctas);
+  }
+  wait_for_previous_kernel();
+
+  int sources[kRows];
+#pragma unroll
+  for (int slot = 0; slot < kRows; ++slot) {
+    const int row = top + 32 * slot + lane;
+    sources[slot] = row >= in.height() ? -1 : in.first == 0 ? row : order[row];
+  }
+  const auto for_each_entry = [&](const auto& visit) {
+#pragma unroll
+    for (int slot = 0; slot < kRows; ++slot) {
+#pragma unroll 8
+      for (int i = 0; i < 32; ++i) {
+        const int source = __shfl_sync(kAllLanes, sources[slot], i);
+        visit(entries[(32 * slot + i) * Steps::kPitch + lane],
+              column + std::uint64_t{pitch} * static_cast<std::uint32_t>(max(source, 0)),
+              source >= 0 && lane < in.width);
+      }
+    }
+  };
+  for_each_entry([](T& entry, const T* place, bool exists) {
+    ptx::copy_small_async<sizeof(T)>(ptx::shared_address(&entry), place, exists ? sizeof(T) : 0);
+  });
+  ptx::commit_copies();
+  ptx::wait_copies<0>(0);
+  __syncwarp();
+
+  Steps steps(shared, entries + lane * Steps::kPitch, top + lane, in.height(), ctas, rank);
+  const int info = steps.run(in.width);
+  __syncwarp();
+
+  for_each_entry([](T entry, T* place, bool exists) {
+    if (exists) *place = entry;
+  });
+#pragma unroll
+  for (int slot = 0; slot < kRows; ++slot) {
+    if (sources[slot] >= 0) order[steps.position(slot)] = sources[slot];
+  }
+  if (top > 0) return;
+  if (lane < in.width) {
+    in.pivoting.pivots.from(matrix)(in.first + lane) = in.first + shared.pivots[lane] + 1;
+  }
+  int& code = in.pivoting.info.from(matrix)(0);
+  if (lane == 0 && (in.first == 0 || (info != 0 && code == 0)))
+    code = info == 0 ? 0 : in.first + info;
+}
+
+template <class T>
+int most_rows_in_cta(const Target& target) {
+  constexpr int kRowsInWarp = 32 * kMostRowsInThread<T>;
+  const std::int64_t room = target.shared_mem_per_block - sizeof(Exchange<T, kPanelWidth, true>);
+  const std::int64_t warps = room / (kRowsInWarp * (kPanelWidth + 1) * sizeof(T));
+  return std::min<int>(warps, kMostWarps) * kRowsInWarp;
+}
+
+template <class T, int kRows, bool kClustered>
+void launch_panel(const Panel<T>& panel, int ctas, const Queue& queue) {
+  const unsigned threads = round_up(ceil_div(panel.height(), ctas * kRows), 32);
+  householder::launch_clusters<lu_panel_kernel<T, kRows, kClustered>>(
+      {static_cast<unsigned>(queue.batch * ctas), threads,
+       threads * kRows * (kPanelWidth + 1) * sizeof(T), static_cast<unsigned>(ctas)},
+      queue.stream, panel, ctas);
+}
+
+}  // namespace
+
+template <class T>
+int tallest_panel(const Target& target) {
+  return most_rows_in_cta<T>(target) * target.largest_cluster(kLargestCluster);
+}
+
+template <class T>
+void factor_panel(const Panel<T>& panel, const Target& target, const Queue& queue) {
+  using triangular::tuning;
+  constexpr int kMost = kMostRowsInThread<T>;
+  const int height = panel.height();
+  int ctas = ceil_div(height, most_rows_in_cta<T>(target));
+  if (ctas == 1) {
+    // A warp for each scheduler is quickest.
+    if (height <= tuning("HALF", 128) * kMost / 2)
+      return launch_panel<T, kMost / 2, false>(panel, 1, queue);
+    return launch_panel<T, kMost, false>(panel, 1, queue);
+  }
+  // Once a step has to cross the cluster, more CTAs only shorten it.
+  const int spread = std::min(ceil_div(height, tuning("SPREAD", 64) * kMost),
+                              target.largest_cluster(tuning("CLUSTER", 8)));
+  for (int more = ctas + 1; more <= spread; ++more) {
+    if (queue.batch <= target.clusters_at_once(more)) ctas = more;
+  }
+  if (ceil_div(height, ctas) <= tuning("HALF", 128) * kMost / 2)
+    return launch_panel<T, kMost / 2, true>(panel, ctas, queue);
+  launch_panel<T, kMost, true>(panel, ctas, queue);
+}
+
+template int tallest_panel<float>(const Target&);
+template int tallest_panel<double>(const Target&);
+template void factor_panel(const Panel<float>&, const Target&, const Queue&);
+template void factor_panel(const Panel<double>&, const Target&, const Queue&);
+
+}  // namespace tilewright::gpu::lu
