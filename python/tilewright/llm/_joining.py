@@ -17,7 +17,7 @@ def copied(q: tw.QuantizedTensor, device: str, *, share: bool = False) -> tw.Qua
     """With contiguous `tw.Array`s of its own, unless it may `share` them, and plain numbers."""
     result = copy.copy(q)
     for name in _BY_ROW + _BY_MATRIX:
-        part = getattr(q, name, None)
+        part = getattr(q, name)
         if part is None or isinstance(part, float):
             continue
         if name in _BY_MATRIX and q.ndim == 2:
@@ -31,11 +31,13 @@ def fused(weights: list[Any]) -> list[Any]:
     """One matrix with all their rows, if that changes no value; or else the weights."""
     if not all(isinstance(weight, tw.QuantizedTensor) for weight in weights):
         return weights
-    if len({_scheme(q) for q in weights}) > 1:
+    block_rows = 1 if weights[0].block == "tensor" else weights[0].block[0]
+    if len({_scheme(q) for q in weights}) > 1 or any(len(q) % block_rows for q in weights):
         return weights
+    weights = [_scaled_by_row(q) if q.block == "tensor" else q for q in weights]
     result = copy.copy(weights[0])
     for name in _BY_ROW:
-        if getattr(result, name, None) is not None:
+        if getattr(result, name) is not None:
             setattr(result, name, tw.concatenate([getattr(q, name) for q in weights]))
     return [result]
 
@@ -71,4 +73,12 @@ class _Stack:
 
 
 def _scheme(q: tw.QuantizedTensor) -> object:
-    return q.format, q.global_scale, q.input_scale
+    return q.format, q.block, q.scales.dtype, q.zero_points is None, q.global_scale, q.input_scale
+
+
+def _scaled_by_row(q: tw.QuantizedTensor) -> tw.QuantizedTensor:
+    """So that it can join a matrix with another scale."""
+    result = copy.copy(q)
+    result.scales, result.block = tw.empty((len(q), 1), q.scales.dtype, q.device), (1, q.shape[1])
+    result.scales[...] = q.scales
+    return result

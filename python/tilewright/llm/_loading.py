@@ -12,13 +12,14 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
 import tilewright as tw
+from tilewright._checkpoint_config import Schemes, check_config, schemes_of
 from tilewright._checkpoint_layout import Layout
+from tilewright._formats import FORMATS
 from tilewright.llm._config import Config
 from tilewright.llm._decoder import Decoder
-from tilewright.llm._files import Json
 from tilewright.llm._loader import Loader
 from tilewright.llm._stored import Stored
-from tilewright.llm._survey import FORMATS, Size, Survey
+from tilewright.llm._survey import Size, Survey
 from tilewright.llm._weights import Listing
 from tilewright.llm.families.family import Family
 
@@ -57,15 +58,13 @@ class Loading:
             raise ValueError(
                 f"{self.op}: quantize is {self.quantize!r}; expected one of {', '.join(FORMATS)}"
             )
-        self._quantization: Json | None = (
-            dict(self.config.section("quantization_config").values) or None
-        )
+        self._schemes = self._read_quantization()
         self._listing = Listing()
         self.family.build(self._listing)
 
     def require_room_by_config(self) -> None:
         """For weights that are yet to be downloaded. It assumes the smallest that they could be."""
-        size = Size.at_least(self._listing, "int4" if self._quantization else self.quantize)
+        size = Size.at_least(self._listing, "int4" if self._schemes else self.quantize)
         size.require_room(self.op, self._dtype("bfloat16", size), self.device)
 
     def load(self, tensors: Mapping[str, Any]) -> Loaded:
@@ -74,7 +73,7 @@ class Loading:
                 f"{self.op}: tensors is a {type(tensors).__name__}; expected a mapping of names "
                 "to arrays"
             )
-        stored = Stored(tensors, self.family.rename, self._quantization, self.layout)
+        stored = Stored(tensors, self.family.rename, self._schemes, self.layout)
         survey = Survey(stored, self.quantize)
         self.family.build(survey)
         self._refuse_unread(stored)
@@ -82,7 +81,7 @@ class Loading:
         if self.quantize and not size.formats:
             raise ValueError(
                 f"{self.op}: no layer can be {self.quantize.upper()}; expected their inputs to "
-                f"number a multiple of {FORMATS[self.quantize].multiple}"
+                f"number a multiple of {FORMATS[self.quantize].k_multiple}"
             )
         if self.quantize_activations and "fp8" not in size.formats:
             raise ValueError(
@@ -96,10 +95,26 @@ class Loading:
             )
         size.require_room(self.op, dtype, self.device)
 
-        fp8_input = bool(self.quantize_activations)
+        fp8_input = self.quantize_activations
+        if fp8_input is None:
+            schemes = self._schemes.readable if self._schemes else ()
+            fp8_input = any(scheme.fp8_activations for scheme in schemes)
         with _progress_bar(size.nbytes(dtype)) as advance:
             loader = Loader(stored, dtype, self.device, self.quantize, fp8_input, advance)
             return Loaded(self.family.build(loader), size.nbytes(dtype))
+
+    def _read_quantization(self) -> Schemes | None:
+        sections = (
+            each.section("quantization_config") for each in (self.config, self.family.config)
+        )
+        settings = next((section.values for section in sections if section.values), None)
+        if settings is None:
+            return None
+        try:
+            check_config(settings)
+        except ValueError as error:
+            raise ValueError(f"{self.config.source}: in quantization_config, {error}") from None
+        return schemes_of(settings)
 
     def _dtype(self, stored: str, size: Size) -> str:
         if self.dtype or self.device == "cpu":

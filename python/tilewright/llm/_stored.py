@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tilewright as tw
+from tilewright._checkpoint_config import Schemes
 from tilewright._checkpoint_layout import Layout, check_layout
 from tilewright.llm._config import Axis
-from tilewright.llm._files import Json
 from tilewright.llm._safetensors import SafeTensorsFile, names_found
 from tilewright.llm._weights import Bank, Projection
 
@@ -64,7 +64,7 @@ class Stored:
         self,
         tensors: Mapping[str, Any],
         rename: Callable[[str], str | None],
-        quantization: Json | None,
+        quantization: Schemes | None,
         layout: Layout | None,
     ) -> None:
         check_layout(layout)
@@ -131,7 +131,7 @@ class Stored:
         """On the device of its parts, which it may share."""
         device = self._device_of(self._parts(prefix)[0])
         return tw.QuantizedTensor.from_checkpoint(
-            self._tensors, prefix, device=device, layout=self._layout
+            self._tensors, prefix, device=device, layout=self._layout, config=self._quantization
         )
 
     def release(self, stored: str) -> None:

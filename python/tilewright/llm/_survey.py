@@ -3,39 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy.typing import NDArray
 from rich.filesize import decimal
 
 import tilewright as tw
+from tilewright._formats import FORMATS, quantized_parts
 from tilewright.llm._config import Axis
 from tilewright.llm._decoder import Linear
 from tilewright.llm._stored import Found, Stored
 from tilewright.llm._weights import Bank, Listing, Projection
 
-
-class Format(NamedTuple):
-    bits: float  #: for each value, with its share of the scales
-    multiple: int  #: what the count of a layer's inputs must divide by
-
-
-FORMATS = {
-    "nvfp4": Format(4.5, 16),
-    "mxfp4": Format(4.25, 32),
-    "fp8": Format(8, 1),
-    "int4": Format(4.125, 8),
-}
+_ITEM_BYTES = {"uint8": 1, "float16": 2, "bfloat16": 2, "float32": 4}
 
 
 def is_quantizable(projection: Projection, format: str | None) -> bool:
-    return bool(
-        format
-        and not projection.stays_dense
-        and projection.inputs.size % FORMATS[format].multiple == 0
-    )
+    fits = format is not None and projection.inputs.size % FORMATS[format].k_multiple == 0
+    return fits and not projection.stays_dense
 
 
 @dataclass
@@ -53,15 +39,16 @@ class Size:
             size.add(shape, format if name in listing.quantizable else None)
         return size
 
-    def add(self, shape: Iterable[int], format: str | None = None) -> None:
+    def add(self, shape: tuple[int, ...], format: str | None = None) -> None:
         if format:
-            self.quantized_bytes += int(math.prod(shape) * FORMATS[format].bits / 8)
+            for part, dtype in quantized_parts(shape, "bfloat16", format, None):
+                self.quantized_bytes += math.prod(part) * _ITEM_BYTES[dtype]
             self.formats.add(format)
         else:
             self.dense_values += math.prod(shape)
 
     def nbytes(self, dtype: str) -> int:
-        return self.quantized_bytes + self.dense_values * (4 if dtype == "float32" else 2)
+        return self.quantized_bytes + self.dense_values * _ITEM_BYTES[dtype]
 
     def require_room(self, op: str, dtype: str, device: str) -> None:
         needed, total = self.nbytes(dtype), tw.get_device_capabilities(device).total_memory
@@ -89,7 +76,7 @@ class Survey:
 
     def tensor(self, name: str, *axes: Axis) -> None:
         self._stored.dense(name, *axes)
-        self.size.add(axis.size for axis in axes)
+        self.size.add(tuple(axis.size for axis in axes))
 
     def constant(self, values: NDArray[Any]) -> None:
         pass
