@@ -35,6 +35,7 @@ PUBLIC = {
     "gemm": "linear.hpp matmul.hpp training.hpp",
     "grouped": "grouped.hpp quantized_linear.hpp",
     "moe": "moe.hpp",
+    "attention": "attention.hpp",
     "decoder": "layer_weights.hpp",
     "linalg": "cholesky.hpp linalg.hpp linalg_error.hpp lu.hpp",
     "engine": "gpt2.hpp",

@@ -67,6 +67,16 @@ TW_API void bias_add_inplace(const TensorView& out, const TensorView& bias, Stre
 TW_API void layernorm(const TensorView& x, const TensorView& gamma, const TensorView& beta,
                       const TensorView& out, double eps = 1e-5, StreamRef stream = {});
 
+struct RmsNormOptions {
+  double eps = 1e-6;
+  double weight_offset = 0;              ///< added to the weight before rounding: Gemma's is 1
+  std::optional<TensorView> residual{};  ///< of x's shape, and added to the result
+};
+
+/// out = x / sqrt(mean(x^2) + eps) * weight along the last axis, for x [..., N] and weight [N].
+TW_API void rmsnorm(const TensorView& x, const TensorView& weight, const TensorView& out,
+                    const RmsNormOptions& options = {}, StreamRef stream = {});
+
 /// An element of -inf gives 0. A row with NaN or +inf in it, or with nothing but -inf, gives NaN.
 TW_API void softmax(const TensorView& x, const TensorView& out, std::int64_t axis = -1,
                     StreamRef stream = {});

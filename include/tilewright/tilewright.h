@@ -423,6 +423,18 @@ TW_API int tw_bias_add_inplace(const tw_tensor* out, const tw_tensor* bias, void
 TW_API int tw_layernorm(const tw_tensor* x, const tw_tensor* gamma, const tw_tensor* beta,
                         const tw_tensor* out, double eps, void* stream);
 
+typedef struct tw_rmsnorm_options {
+  size_t struct_size;
+  double weight_offset;      /* added to the weight before rounding: Gemma's is 1 */
+  const tw_tensor* residual; /* NULL, or of x's shape, and added to the result */
+} tw_rmsnorm_options;
+
+#define TW_RMSNORM_OPTIONS_INIT {sizeof(tw_rmsnorm_options), 0.0, NULL}
+
+/* out = x / sqrt(mean(x^2) + eps) * weight along the last axis. `options` may be NULL. */
+TW_API int tw_rmsnorm(const tw_tensor* x, const tw_tensor* weight, const tw_tensor* out, double eps,
+                      const tw_rmsnorm_options* options, void* stream);
+
 /* A negative axis counts from the end. */
 TW_API int tw_softmax(const tw_tensor* x, const tw_tensor* out, int64_t axis, void* stream);
 
@@ -442,6 +454,27 @@ TW_API int tw_mean(const tw_tensor* x, const tw_tensor* out, const tw_reduce_opt
                    void* stream);
 TW_API int tw_max(const tw_tensor* x, const tw_tensor* out, const tw_reduce_options* options,
                   void* stream);
+
+/* ---- Attention ---- */
+
+/* Zero or NULL leaves each of these out. */
+typedef struct tw_attention_options {
+  size_t struct_size;
+  int causal;                  /* the last query sees the last key */
+  const double* scale;         /* of the scores, instead of 1 / sqrt(D) */
+  int64_t window;              /* a query's latest keys, its own included; it implies `causal` */
+  double softcap;              /* a score s becomes softcap tanh(s / softcap) */
+  const tw_tensor* sinks;      /* [Hq]: one more logit in each softmax, with no value */
+  const tw_tensor* kv_lengths; /* [B], int32 or int64: where each sequence's keys end */
+  const tw_tensor* kv_starts;  /* and where they begin */
+} tw_attention_options;
+
+#define TW_ATTENTION_OPTIONS_INIT {sizeof(tw_attention_options), 0, NULL, 0, 0.0, NULL, NULL, NULL}
+
+/* out = softmax(scale q @ k.T) @ v, for q and out [B, Hq, T, D], and k and v [B, Hkv, S, D]. Hq is
+ * a multiple of Hkv, and D is at most 256. A NULL `options` is the defaults. */
+TW_API int tw_attention(const tw_tensor* q, const tw_tensor* k, const tw_tensor* v,
+                        const tw_tensor* out, const tw_attention_options* options, void* stream);
 
 /* ---- QR and solvers, with LAPACK's conventions ----
  *

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tilewright/activation.hpp"
+#include "tilewright/attention.hpp"
 #include "tilewright/cholesky.hpp"
 #include "tilewright/context.hpp"
 #include "tilewright/copy.hpp"

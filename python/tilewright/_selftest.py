@@ -28,6 +28,7 @@ SIZES = {
     "pointwise": [(301, 301, 0)],
     "grouped": [(600, 200, 448)],
     **{name: [(150, 192, 448)] for name in CASES if name.endswith("moe")},
+    "attention": [(200, 300, 128), (1, 3000, 64)],
     "linalg": [(1, 300, 70)],
     "qr": [(40, 24, 16), (3, 300, 140), (1, 9000, 40)],
     "solve_triangular": [(1, 150, 20)],

@@ -1,97 +1,176 @@
-#include "attention/attention.hpp"
+// The public op: its checks, and the staging of operands that the kernels cannot use in place.
+#include "tilewright/attention.hpp"
 
 #include <cmath>
-#include <limits>
 
-#include "attention/cpu/kernels.hpp"
-#include "attention/cuda/kernels.hpp"
+#include "attention/run.hpp"
 #include "core/text.hpp"
-#include "op/call.hpp"
 #include "op/checks.hpp"
+#include "op/copy.hpp"
 
-namespace tilewright::ops {
+namespace tilewright {
 namespace {
+
+using ops::Argument;
 
 constexpr std::string_view kOp = "attention";
 
-Attention checked_problem(const TensorView& qkv, std::int64_t sequences, const KvCacheView* cache,
-                          const TensorView& out, double scale) {
-  const Argument first{"qkv", qkv};
-  check_model_dtype(kOp, first);
-  if (qkv.rank() != 4 || qkv.numel() == 0 || qkv.shape[3] > largest_head_size(qkv.device)) {
-    throw ValueError(concat(kOp, ": qkv has shape ", qkv.shape,
-                            "; expected [rows, 3, heads, head_size], not empty, with a head_size ",
-                            "of at most ", largest_head_size(qkv.device)));
-  }
-  const std::int64_t rows = qkv.shape[0], heads = qkv.shape[2], head_size = qkv.shape[3];
-  check_dense(kOp, first, first, qkv.dtype, {rows, 3, heads, head_size}, kVectorAlignment);
-  check_dense(kOp, first, {"out", out}, qkv.dtype, {rows, heads, head_size}, kVectorAlignment);
-  check_apart(kOp, {"out", out}, first);
-  if (!std::isfinite(scale) || scale <= 0) {
-    throw ValueError(concat(kOp, ": scale is ", scale, "; expected a finite number above 0"));
-  }
-  Attention problem{.dtype = qkv.dtype,
-                    .sequences = static_cast<int>(sequences),
-                    .heads = static_cast<int>(heads),
-                    .head_size = static_cast<int>(head_size),
-                    .scale = static_cast<float>(scale),
-                    .qkv = qkv.data,
-                    .out = out.data};
-  if (cache == nullptr) return problem;
+// Kernels count in 32 bits, and round counts up to whole tiles.
+constexpr std::int64_t kMostCount = 1 << 30;
 
-  const std::int64_t capacity = cache->keys.rank() == 4 ? cache->keys.shape[2] : 0;
-  const Dims shape = kv_cache_shape(sequences, heads, capacity, head_size);
-  check_dense(kOp, first, {"the cached keys", cache->keys}, qkv.dtype, shape, kVectorAlignment);
-  check_dense(kOp, first, {"the cached values", cache->values}, qkv.dtype, shape, kVectorAlignment);
-  problem.cache = {cache->keys.data, cache->values.data, static_cast<int>(capacity)};
-  return problem;
+void check_heads(const TensorView& q, const TensorView& k, const TensorView& v) {
+  ops::check_floating(kOp, {"q", q});
+  ops::check_companion(kOp, {"q", q}, {"k", k});
+  ops::check_companion(kOp, {"q", q}, {"v", v});
+  const auto refuse = [&](const auto&... expected) {
+    throw ValueError(concat(kOp, ": q, k and v have shapes ", q.shape, ", ", k.shape, " and ",
+                            v.shape, "; expected ", expected...));
+  };
+  if (q.rank() != 4 || k.rank() != 4 || k.shape != v.shape || q.shape[0] != k.shape[0] ||
+      q.shape[3] != k.shape[3]) {
+    refuse("[B, Hq, T, D], [B, Hkv, S, D] and [B, Hkv, S, D]");
+  }
+  if (q.shape[1] > 0 && (k.shape[1] == 0 || q.shape[1] % k.shape[1] != 0)) {
+    refuse("q's heads to be a multiple of k's");
+  }
+  if (q.shape[3] > attn::kLargestHead) {
+    refuse("a head size of at most ", attn::kLargestHead);
+  }
+  const auto size = [&](int axis) { return static_cast<double>(q.shape[axis]); };
+  if (size(0) * size(1) * size(2) > kMostCount || k.shape[2] > kMostCount) {
+    refuse("at most ", kMostCount, " queries in all, and as many keys in a sequence");
+  }
 }
+
+void check_vector(const TensorView& q, Argument vector, std::int64_t length, const char* one_for) {
+  ops::check_same_device(kOp, {"q", q}, vector);
+  if (vector.view.shape != Dims{length}) {
+    throw ValueError(concat(kOp, ": ", vector.name, " has shape ", vector.view.shape, "; expected ",
+                            Dims{length}, ", one for each ", one_for));
+  }
+}
+
+void check_counts(const TensorView& q, Argument counts) {
+  ops::check_view(kOp, counts);
+  if (counts.view.dtype != DType::Int32 && counts.view.dtype != DType::Int64) {
+    throw TypeError(concat(kOp, ": ", counts.name, " is ", name_of(counts.view.dtype),
+                           "; expected int32 or int64"));
+  }
+  check_vector(q, counts, q.shape[0], "sequence");
+}
+
+void check_options(const TensorView& q, const AttentionOptions& options) {
+  if (options.scale && !std::isfinite(*options.scale)) {
+    throw ValueError(concat(kOp, ": scale is ", *options.scale, "; expected a finite number"));
+  }
+  if (options.window && *options.window < 1) {
+    throw ValueError(concat(kOp, ": window is ", *options.window, "; expected at least 1"));
+  }
+  if (options.softcap && !(std::isfinite(*options.softcap) && *options.softcap > 0)) {
+    throw ValueError(
+        concat(kOp, ": softcap is ", *options.softcap, "; expected a finite number above 0"));
+  }
+  if (options.sinks) {
+    ops::check_floating(kOp, {"sinks", *options.sinks});
+    check_vector(q, {"sinks", *options.sinks}, q.shape[1], "head of q");
+  }
+  if (options.kv_lengths) check_counts(q, {"kv_lengths", *options.kv_lengths});
+  if (options.kv_starts) check_counts(q, {"kv_starts", *options.kv_starts});
+}
+
+Matrix matrix_of(const TensorView& heads) {
+  const auto stride = [&](int axis) { return heads.shape[axis] > 1 ? heads.strides[axis] : 0; };
+  return {heads.data, stride(2), heads.shape[3] > 1 ? heads.strides[3] : 1, stride(0), stride(1)};
+}
+
+// The operands as the kernels need them.
+class Operands {
+ public:
+  Operands(const ops::Call& call, const TensorView& out) : staging_(call), out_(out) {}
+
+  Matrix input(const TensorView& heads) {
+    if (heads.numel() == 0 || is_usable(heads)) return matrix_of(read(heads));
+    Dims padded = heads.shape;
+    padded[3] = round_up(padded[3], ops::kVectorAlignment / size_of(heads.dtype));
+    TensorView copy = staging_.allocate(heads.dtype, padded);
+    copy.shape = heads.shape;
+    ops::copy(staging_.call(), heads, copy);
+    return matrix_of(copy);
+  }
+
+  const void* vector(const std::optional<TensorView>& given, DType dtype) {
+    if (!given) return nullptr;
+    if (given->dtype == dtype && given->is_contiguous()) return read(*given).data;
+    const TensorView& copy = staging_.allocate(dtype, given->shape);
+    ops::copy(staging_.call(), *given, copy);
+    return copy.data;
+  }
+
+  const std::int32_t* counts(const std::optional<TensorView>& given) {
+    return static_cast<const std::int32_t*>(vector(given, DType::Int32));
+  }
+
+  /// After all the inputs.
+  Matrix output() {
+    const bool is_whole = out_.is_contiguous() && out_.shape[3] % 8 != 0;  // No copy is better.
+    if (!overlaps_ && (is_usable(out_) || is_whole)) return matrix_of(out_);
+    return matrix_of(staging_.stand_in(out_, out_.dtype, ops::row_major(out_.shape)));
+  }
+
+  void finish() const { staging_.finish(); }
+
+ private:
+  static bool is_usable(const TensorView& heads) {
+    const Matrix matrix = matrix_of(heads);
+    if (!heads.device.is_cuda()) return matrix.col_stride == 1;
+    return has_aligned_rows(matrix, heads.shape[2], heads.shape[3], size_of(heads.dtype));
+  }
+
+  const TensorView& read(const TensorView& in_place) {
+    overlaps_ = overlaps_ || ops::may_overlap(in_place, out_);
+    return in_place;
+  }
+
+  ops::Staging staging_;
+  const TensorView& out_;
+  bool overlaps_ = false;
+};
 
 }  // namespace
 
-Dims kv_cache_shape(std::int64_t sequences, std::int64_t heads, std::int64_t capacity,
-                    std::int64_t head_size) {
-  return {sequences, heads, capacity, KvCache::pitch_for(static_cast<int>(head_size))};
+void attention(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
+               const AttentionOptions& options, StreamRef stream) {
+  check_heads(q, k, v);
+  check_options(q, options);
+  ops::check_result(kOp, {"q", q}, {"out", out}, q.shape);
+  const ops::Call call(kOp, q.device, stream);
+  if (out.numel() == 0) return call.record_no_kernel();
+
+  Operands operands(call, out);
+  const bool has_wide_sinks = options.sinks && options.sinks->dtype != q.dtype;
+  const bool has_window = options.window && *options.window < k.shape[2];
+  attn::Problem problem{
+      .dtype = q.dtype,
+      .sequences = static_cast<int>(q.shape[0]),
+      .heads = static_cast<int>(q.shape[1]),
+      .kv_heads = static_cast<int>(k.shape[1]),
+      .head_size = static_cast<int>(q.shape[3]),
+      .most_queries = static_cast<int>(q.shape[2]),
+      .most_keys = static_cast<int>(k.shape[2]),
+      .q = operands.input(q),
+      .k = operands.input(k),
+      .v = operands.input(v),
+      .kv_starts = operands.counts(options.kv_starts),
+      .kv_lengths = operands.counts(options.kv_lengths),
+      .causal = options.causal || options.window,
+      .window = has_window ? static_cast<int>(*options.window) : attn::kNoWindow,
+      .scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.shape[3]))),
+      .softcap = options.softcap.value_or(0),
+      .sinks = operands.vector(options.sinks, has_wide_sinks ? compute_dtype(q.dtype) : q.dtype),
+      .has_wide_sinks = has_wide_sinks};
+  problem.out = operands.output();
+  attn::run(call, problem);
+  operands.finish();
 }
 
-std::int64_t largest_head_size(Device device) {
-  return device.is_cuda() ? Attention::kLargestGpuHead : std::numeric_limits<int>::max();
-}
-
-void attend_prompts(const TensorView& qkv, const TensorView& starts, std::int64_t longest,
-                    const KvCacheView* cache, const TensorView& out, double scale,
-                    StreamRef stream) {
-  const std::int64_t sequences = std::max<std::int64_t>(starts.numel() - 1, 1);
-  check_dense(kOp, {"qkv", qkv}, {"starts", starts}, DType::Int32, {sequences + 1});
-  const PromptAttention problem{checked_problem(qkv, sequences, cache, out, scale),
-                                static_cast<const std::int32_t*>(starts.data),
-                                static_cast<int>(longest)};
-  const std::int64_t room = cache != nullptr ? problem.cache.capacity : qkv.shape[0];
-  if (longest < 1 || longest > room) {
-    throw ValueError(
-        concat(kOp, ": the longest prompt has ", longest, " tokens; expected 1 to ", room));
-  }
-
-  const Call call(kOp, qkv.device, stream);
-  const bool on_tensor_cores = call.try_on_gpu([&] {
-    if (!call.target().allows(Tier::Sm80) || !gpu::sm80::supports(problem)) return false;
-    call.record("prompt_mma", Tier::Sm80, half_mma_type(qkv.dtype));
-    gpu::sm80::run(problem, stream.handle);
-    return true;
-  });
-  if (on_tensor_cores) return;
-  call.record_portable("prompt");
-  call.launch(problem);
-}
-
-void attend_step(const TensorView& qkv, const TensorView& positions, const KvCacheView& cache,
-                 const TensorView& out, double scale, const StepOptions& options,
-                 StreamRef stream) {
-  const std::int64_t sequences = qkv.rank() > 0 ? qkv.shape[0] : 0;
-  const StepAttention problem{checked_problem(qkv, sequences, &cache, out, scale),
-                              static_cast<const std::int32_t*>(positions.data), options.prefetches};
-  check_dense(kOp, {"qkv", qkv}, {"positions", positions}, DType::Int32, {sequences});
-  Call(kOp, "step", qkv.device, stream).launch(problem);
-}
-
-}  // namespace tilewright::ops
+}  // namespace tilewright

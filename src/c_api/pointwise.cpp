@@ -79,6 +79,20 @@ int tw_layernorm(const tw_tensor* x, const tw_tensor* gamma, const tw_tensor* be
   });
 }
 
+int tw_rmsnorm(const tw_tensor* x, const tw_tensor* weight, const tw_tensor* out, double eps,
+               const tw_rmsnorm_options* options, void* stream) {
+  return guard(__func__, [&](const Arguments& in) {
+    tilewright::RmsNormOptions converted{.eps = eps};
+    if (options != nullptr) {
+      const auto& given = in.sized("options", options);
+      converted.weight_offset = given.weight_offset;
+      if (given.residual != nullptr) converted.residual = in.tensor("residual", given.residual);
+    }
+    rmsnorm(in.tensor("x", x), in.tensor("weight", weight), in.tensor("out", out), converted,
+            stream);
+  });
+}
+
 int tw_softmax(const tw_tensor* x, const tw_tensor* out, int64_t axis, void* stream) {
   return guard(__func__, [&](const Arguments& in) {
     softmax(in.tensor("x", x), in.tensor("out", out), axis, stream);

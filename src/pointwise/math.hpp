@@ -58,8 +58,8 @@ void with_reducer(ReduceOp op, Body&& body) {
   op == ReduceOp::Sum ? body(SumReducer<F>{}) : body(MaxReducer<F>{});
 }
 
-// Softmax and layernorm take the same three steps over a row:
-//   1. reduce its values to a centre: the maximum, or the mean;
+// Softmax and the norms take the same three steps over a row:
+//   1. reduce its values to a centre: the maximum, the mean, or for RMSNorm 0;
 //   2. replace each value with term(value - centre), and add up the terms;
 //   3. scale and shift the terms.
 // A long row may take the first two in segments, and merge their summaries: as online softmax does,
@@ -83,7 +83,7 @@ struct Affine {
 template <class F, bool kRough>
 struct Softmax {
   using Reducer = MaxReducer<F>;
-  static constexpr bool kIsLayerNorm = false;
+  static constexpr RowOp kOp = RowOp::Softmax;
 
   // Never -inf, so that a segment which is masked out entirely has terms of 0 rather than NaN.
   TW_HOST_DEVICE static F centre(F reduced, F /*count*/) {
@@ -115,7 +115,7 @@ struct Softmax {
 template <class F>
 struct LayerNorm {
   using Reducer = SumReducer<F>;
-  static constexpr bool kIsLayerNorm = true;
+  static constexpr RowOp kOp = RowOp::LayerNorm;
 
   TW_HOST_DEVICE static F centre(F reduced, F count) { return reduced / count; }
 
@@ -144,9 +144,27 @@ struct LayerNorm {
   }
 };
 
+template <class F>
+struct RmsNorm {
+  using Reducer = SumReducer<F>;
+  static constexpr RowOp kOp = RowOp::RmsNorm;
+
+  TW_HOST_DEVICE static F term(F value) { return value; }
+
+  TW_HOST_DEVICE static Affine<F> finish(const RowSummary<F>& row, F eps) {
+    return {1 / std::sqrt(row.sum_of_squares / row.count + eps),
+            -F(0)};  // Adding it changes no sign.
+  }
+
+  TW_HOST_DEVICE static RowSummary<F> merge(const RowSummary<F>& a, const RowSummary<F>& b) {
+    return {a.count + b.count, 0, 0, a.sum_of_squares + b.sum_of_squares};
+  }
+};
+
 /// Calls `body(steps)` with the steps of a row-wise op on elements of T.
 template <class T, class F, class Body>
 void with_row_op(RowOp op, Body&& body) {
+  if (op == RowOp::RmsNorm) return body(RmsNorm<F>{});
   op == RowOp::Softmax ? body(Softmax<F, !std::is_same_v<T, F>>{}) : body(LayerNorm<F>{});
 }
 

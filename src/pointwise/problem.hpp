@@ -42,7 +42,7 @@ struct ScalarProblem {
   bool scalar_first;
 };
 
-enum class RowOp : std::uint8_t { Softmax, LayerNorm };
+enum class RowOp : std::uint8_t { Softmax, LayerNorm, RmsNorm };
 
 /// The nest's operands are out and x, with the op's axis innermost. Rows, gamma and beta have no
 /// gaps.
@@ -55,6 +55,8 @@ struct RowProblem {
   const void* gamma = nullptr;
   const void* beta = nullptr;
   double eps = 0;
+  double gamma_offset = 0;
+  const void* residual = nullptr;  ///< with the strides of out
 };
 
 enum class ReduceOp : std::uint8_t { Sum, Max };

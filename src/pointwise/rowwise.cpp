@@ -61,6 +61,12 @@ const void* staged_weights(ops::Staging& staging, const TensorView& given, const
   return staging.copy_in(given, ops::row_major(given.shape)).data;
 }
 
+void check_eps(std::string_view op, double eps) {
+  if (!std::isfinite(eps) || eps < 0) {
+    throw ValueError(concat(op, ": eps is ", eps, "; expected a finite number >= 0"));
+  }
+}
+
 }  // namespace
 
 void layernorm(const TensorView& x, const TensorView& gamma, const TensorView& beta,
@@ -70,9 +76,7 @@ void layernorm(const TensorView& x, const TensorView& gamma, const TensorView& b
   ops::check_row_vector(kOp, {"x", x}, {"gamma", gamma});
   ops::check_row_vector(kOp, {"x", x}, {"beta", beta});
   ops::check_result(kOp, {"x", x}, {"out", out}, x.shape);
-  if (!std::isfinite(eps) || eps < 0) {
-    throw ValueError(concat(kOp, ": eps is ", eps, "; expected a finite number >= 0"));
-  }
+  check_eps(kOp, eps);
   const ops::Call call(kOp, "rowwise", x.device, stream);
   if (out.numel() == 0) return;
   ops::Staging staging(call);
@@ -83,6 +87,45 @@ void layernorm(const TensorView& x, const TensorView& gamma, const TensorView& b
             .beta = staged_weights(staging, beta, out),
             .eps = eps},
            x, out);
+}
+
+void rmsnorm(const TensorView& x, const TensorView& weight, const TensorView& out,
+             const RmsNormOptions& options, StreamRef stream) {
+  constexpr std::string_view kOp = "rmsnorm";
+  ops::check_floating(kOp, {"x", x});
+  ops::check_row_vector(kOp, {"x", x}, {"weight", weight});
+  ops::check_result(kOp, {"x", x}, {"out", out}, x.shape);
+  check_eps(kOp, options.eps);
+  if (!std::isfinite(options.weight_offset)) {
+    throw ValueError(
+        concat(kOp, ": weight_offset is ", options.weight_offset, "; expected a finite number"));
+  }
+  const std::optional<TensorView>& residual = options.residual;
+  if (residual) ops::check_companion(kOp, {"x", x}, {"residual", *residual});
+  if (residual && residual->shape != x.shape) {
+    throw ValueError(concat(kOp, ": residual has shape ", residual->shape, "; expected ", x.shape));
+  }
+  const ops::Call call(kOp, "rowwise", x.device, stream);
+  if (out.numel() == 0) return;
+
+  // The kernels find the residual as they find out. Any other waits where the result will be.
+  ops::Staging staging(call);
+  const bool moves_residual =
+      residual && (residual->strides != out.strides || has_gaps(out) ||
+                   (ops::may_overlap(*residual, out) && !ops::same_elements(*residual, out)));
+  const Dims packed = ops::row_major(out.shape);
+  const TensorView& result = moves_residual ? staging.stand_in(out, out.dtype, packed) : out;
+  if (moves_residual) ops::copy(call, *residual, result);
+  run_rows(staging,
+           {.op = RowOp::RmsNorm,
+            .dtype = x.dtype,
+            .gamma = staged_weights(staging, weight, result),
+            .eps = options.eps,
+            .gamma_offset = options.weight_offset,
+            .residual = moves_residual ? result.data
+                        : residual     ? residual->data
+                                       : nullptr},
+           x, result);
 }
 
 void softmax(const TensorView& x, const TensorView& out, std::int64_t axis, StreamRef stream) {

@@ -117,12 +117,13 @@ std::span<const Entry> training();
 std::span<const Entry> formats();
 std::span<const Entry> grouped();
 std::span<const Entry> pointwise();
+std::span<const Entry> attention();
 std::span<const Entry> linalg();
 std::span<const Entry> cholesky();
 std::span<const Entry> lu();
 
-inline constexpr std::array kFamilies{products,  training, formats,  grouped,
-                                      pointwise, linalg,   cholesky, lu};
+inline constexpr std::array kFamilies{products,  training, formats,  grouped, pointwise,
+                                      attention, linalg,   cholesky, lu};
 
 inline const Entry& entry_named(std::string_view name) {
   for (const auto family : kFamilies) {

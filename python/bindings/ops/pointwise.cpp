@@ -57,6 +57,16 @@ void layernorm_entry(OpCall& call) {
   call.run([&](StreamRef stream) { layernorm(x, gamma, beta, out, eps, stream); });
 }
 
+void rmsnorm_entry(OpCall& call) {
+  const TensorView& x = call.input("x");
+  const TensorView& weight = call.input("weight");
+  const RmsNormOptions options{.eps = call.number("eps"),
+                               .weight_offset = call.number("weight_offset"),
+                               .residual = call.optional(&OpCall::input, "residual")};
+  const TensorView& out = call.output(x.shape, x.dtype);
+  call.run([&](StreamRef stream) { rmsnorm(x, weight, out, options, stream); });
+}
+
 void softmax_entry(OpCall& call) {
   const TensorView& x = call.input("x");
   const std::int64_t axis = call.integer("axis");
@@ -86,6 +96,7 @@ constexpr Entry kEntries[] = {
     {"div", arithmetic_entry<div>},
     {"bias_add_inplace", bias_add_inplace_entry},
     {"layernorm", layernorm_entry},
+    {"rmsnorm", rmsnorm_entry},
     {"softmax", softmax_entry},
     {"sum", reduction_entry<sum>},
     {"mean", reduction_entry<mean>},

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 
-from tilewright._catalogue import gemm, grouped, linalg, models, pointwise, spectral
+from tilewright._catalogue import attention, gemm, grouped, linalg, models, pointwise, spectral
 from tilewright._catalogue.trial import CASES, OpTrial, Trial
 
 __all__ = ["CASES", "FAMILIES", "Trial", "small_trials"]
@@ -19,6 +19,7 @@ FAMILIES: dict[str, Callable[[str], Iterator[Trial]]] = {
     "gemm": gemm.trials_of_plans,
     "pointwise": pointwise.trials_of_plans,
     "grouped": grouped.trials_of_plans,
+    "attention": attention.trials_of_plans,
     "linalg": linalg.trials_of_plans,
     "spectral": spectral.trials_of_plans,
     "models": models.trials_of_plans,

@@ -38,6 +38,10 @@ def layernorm(x: Any, gamma: Any, beta: Any) -> Any:
     return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * gamma + beta
 
 
+def rmsnorm(x: Any, weight: Any) -> Any:
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * weight
+
+
 def silu_backward(grad: Any, x: Any) -> Any:
     sigmoid = 1 / (1 + np.exp(-x))
     return grad * sigmoid * (1 + x * (1 - sigmoid))
@@ -76,6 +80,13 @@ register(
     ),
     case("transpose", gaussian(), tw.transpose, np.transpose),
     case("layernorm", gaussian(vectors=2), tw.layernorm, layernorm, element_slack=2),
+    case("rmsnorm", gaussian(vectors=1), tw.rmsnorm, rmsnorm),
+    case(
+        "rmsnorm_onto_residual",
+        gaussian(matrices=2, vectors=1),
+        lambda x, r, w, **out: tw.rmsnorm(x, w, weight_offset=1, residual=r, **out),
+        lambda x, r, w: rmsnorm(x, 1 + w) + r,
+    ),
     case("softmax", gaussian(), tw.softmax, softmax, least_scale=0),
     case(
         "softmax_of_columns",
@@ -105,5 +116,5 @@ register(
 
 
 def trials_of_plans(tier: str) -> Iterator[OpTrial]:
-    for name in ("layernorm", "softmax", "sum_of_rows"):  # rows that no block holds
+    for name in ("layernorm", "rmsnorm", "softmax", "sum_of_rows"):  # rows that no block holds
         yield OpTrial(name, "float16", (2, 33_001, 0))

@@ -3,6 +3,7 @@
 import typing as _typing
 
 from tilewright import _table
+from tilewright.ops._attention import *  # noqa: F403
 from tilewright.ops._elementwise import *  # noqa: F403
 from tilewright.ops._formats import *  # noqa: F403
 from tilewright.ops._grouped import *  # noqa: F403

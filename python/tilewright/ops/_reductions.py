@@ -22,6 +22,26 @@ def layernorm(
     return kernels.layernorm(x, gamma, beta, eps, out)
 
 
+@op(Axes("...n, n, +...n -> ...n"))
+def rmsnorm(
+    x: ArrayT,
+    weight: Operand,
+    eps: float = 1e-6,
+    *,
+    weight_offset: float = 0.0,
+    residual: Operand | None = None,
+    out: ArrayT | None = None,
+) -> ArrayT:
+    """x / sqrt(mean(x^2) + eps) * (weight + weight_offset) + residual, along the last axis.
+
+    Gemma's `weight_offset` is 1. `residual` has the shape of x.
+
+    >>> tw.rmsnorm(np.float32([1, 7]), np.float32([1, 10])).round(3)
+    array([ 0.2, 14. ], dtype=float32)
+    """
+    return kernels.rmsnorm(x, weight, eps, weight_offset, residual, out)
+
+
 @op(Axes("... -> ..."))
 def softmax(x: ArrayT, axis: int = -1, *, out: ArrayT | None = None) -> ArrayT:
     """exp(x) / sum(exp(x)) along `axis`, with no overflow.

@@ -5,7 +5,9 @@
 
 namespace tilewright::cpu {
 
-void run(const PromptAttention& problem);
-void run(const StepAttention& problem);
+/// Carries out problem.new_tokens, and leaves the changed queries in q.
+void append_tokens(const attn::Problem& problem);
+
+void attend(const attn::Problem& problem);
 
 }  // namespace tilewright::cpu

@@ -1,4 +1,4 @@
-// Softmax and layernorm. A group of threads holds a row in registers, so it is read once and
+// Softmax and the norms. A group of threads holds a row in registers, so it is read once and
 // written once. A row too long for that is cut into segments, which are read a second time once
 // their summaries have been merged.
 #include "device/launch.cuh"
@@ -41,7 +41,9 @@ struct RowArguments {
   const T* x;
   const T* gamma;
   const T* beta;
+  const T* residual;
   Wide<T> eps;
+  Wide<T> gamma_offset;
   RowSummary<Wide<T>>* summaries;  ///< one for each segment
   Pass pass;
   RowPlan<T> plan;
@@ -146,7 +148,7 @@ __global__ void __launch_bounds__(kLargestGroup)
   RowSummary<F> summary{static_cast<F>(mine.length())};
   if (pass == Pass::FinishSegments) {
     summary = arguments.summaries[index - place.chunk];
-  } else {
+  } else if constexpr (Op::kOp != RowOp::RmsNorm) {
     summary.centre =
         Op::centre(group_all_reduce(reduced, Reducer::kIdentity, Reducer{}), summary.count);
   }
@@ -155,12 +157,12 @@ __global__ void __launch_bounds__(kLargestGroup)
   mine.for_each_slot([&](int slot) {
 #pragma unroll
     for (F& value : values[slot].values) value = Op::term(value - summary.centre);
-    // The padding of softmax has terms of 0 already.
-    if constexpr (Op::kIsLayerNorm && !kAligned) mine.clear_padding(slot, values[slot]);
+    // The padding of the others has terms of 0 already.
+    if constexpr (Op::kOp == RowOp::LayerNorm && !kAligned) mine.clear_padding(slot, values[slot]);
 #pragma unroll
     for (const F term : values[slot].values) {
       sums[0] += term;
-      if constexpr (Op::kIsLayerNorm) sums[1] += term * term;
+      if constexpr (Op::kOp != RowOp::Softmax) sums[1] += term * term;
     }
   });
 
@@ -180,13 +182,22 @@ __global__ void __launch_bounds__(kLargestGroup)
     auto& result = values[slot];
 #pragma unroll
     for (F& value : result.values) value = value * affine.scale + affine.shift;
-    if constexpr (Op::kIsLayerNorm) {
+    if constexpr (Op::kOp == RowOp::LayerNorm) {
       const Words<kVectorBytes> weights[] = {mine.load(arguments.gamma, slot),
                                              mine.load(arguments.beta, slot)};
       const auto gamma = widen<T>(weights[0]);
       const auto beta = widen<T>(weights[1]);
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) result[i] = result[i] * gamma[i] + beta[i];
+    } else if constexpr (Op::kOp == RowOp::RmsNorm) {
+      const auto gamma = widen<T>(mine.load(arguments.gamma, slot));
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) result[i] *= gamma[i] + arguments.gamma_offset;
+      if (arguments.residual != nullptr) {
+        const auto residual = widen<T>(mine.load(arguments.residual + place.row_start[0], slot));
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) result[i] += residual[i];
+      }
     }
     mine.store(out, slot, narrow<T>(result));
   });
@@ -215,7 +226,8 @@ bool is_aligned(const RowProblem& problem) {
   return problem.nest.inner().size % kWidth == 0 && rows_aligned(problem.out, 0) &&
          rows_aligned(problem.x, 1) &&
          misalignment<kWidth>(static_cast<const T*>(problem.gamma)) == 0 &&
-         misalignment<kWidth>(static_cast<const T*>(problem.beta)) == 0;
+         misalignment<kWidth>(static_cast<const T*>(problem.beta)) == 0 &&
+         misalignment<kWidth>(static_cast<const T*>(problem.residual)) == 0;
 }
 
 template <class Op, class T, bool kAligned>
@@ -225,7 +237,9 @@ void launch_rows(const RowProblem& problem, void* scratch, void* stream) {
                             .x = static_cast<const T*>(problem.x),
                             .gamma = static_cast<const T*>(problem.gamma),
                             .beta = static_cast<const T*>(problem.beta),
+                            .residual = static_cast<const T*>(problem.residual),
                             .eps = static_cast<Wide<T>>(problem.eps),
+                            .gamma_offset = static_cast<Wide<T>>(problem.gamma_offset),
                             .summaries = static_cast<RowSummary<Wide<T>>*>(scratch),
                             .pass = Pass::WholeRows,
                             .plan = plan,

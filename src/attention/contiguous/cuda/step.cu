@@ -4,8 +4,8 @@
 // dependent launch, the first tile of the cache is in registers before the query exists.
 #include <cfloat>
 
-#include "attention/cuda/kernels.hpp"
-#include "attention/cuda/merge.cuh"
+#include "attention/contiguous/cuda/kernels.hpp"
+#include "attention/contiguous/cuda/merge.cuh"
 #include "device/launch.cuh"
 #include "device/prefetch.cuh"
 

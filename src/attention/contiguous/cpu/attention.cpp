@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "attention/cpu/kernels.hpp"
+#include "attention/contiguous/cpu/kernels.hpp"
 #include "cpu/element.hpp"
 #include "cpu/pairwise.hpp"
 #include "cpu/parallel.hpp"

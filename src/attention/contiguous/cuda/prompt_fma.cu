@@ -1,8 +1,8 @@
 // Causal prefill attention by FMA, for any dtype and head size: FlashAttention's tiling, with no
 // tensor cores. A warp keeps an online softmax for four queries. Its lanes span a tile's keys for
 // Q K^T, and then the head's columns for P V.
-#include "attention/cuda/heads.cuh"
-#include "attention/cuda/kernels.hpp"
+#include "attention/contiguous/cuda/heads.cuh"
+#include "attention/contiguous/cuda/kernels.hpp"
 #include "device/launch.cuh"
 #include "device/ptx/shared.cuh"
 #include "device/reduce.cuh"

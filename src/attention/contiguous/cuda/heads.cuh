@@ -1,7 +1,7 @@
 // Where a head's queries, keys and values lie, for every attention kernel.
 #pragma once
 
-#include "attention/problem.hpp"
+#include "attention/contiguous/problem.hpp"
 #include "device/model_element.cuh"
 #include "device/vector.cuh"
 #include "math/scalar.hpp"

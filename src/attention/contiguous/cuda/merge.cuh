@@ -3,7 +3,7 @@
 // distributed shared memory.
 #pragma once
 
-#include "attention/cuda/heads.cuh"
+#include "attention/contiguous/cuda/heads.cuh"
 #include "device/ptx/barrier.cuh"
 #include "device/ptx/shared.cuh"
 #include "device/ptx/transfer.cuh"

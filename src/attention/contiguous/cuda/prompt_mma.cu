@@ -1,8 +1,8 @@
 // Causal prefill attention on tensor cores, by the method of FlashAttention-2 (Dao, 2023). A warp
 // keeps an online softmax for 16 queries. The scores never leave its registers: the accumulator
 // fragments of Q K^T are already laid out as the A operand of P V.
-#include "attention/cuda/heads.cuh"
-#include "attention/cuda/kernels.hpp"
+#include "attention/contiguous/cuda/heads.cuh"
+#include "attention/contiguous/cuda/kernels.hpp"
 #include "device/launch.cuh"
 #include "device/ptx/cp_async.cuh"
 #include "device/ptx/mma.cuh"
