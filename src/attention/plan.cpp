@@ -9,6 +9,9 @@ namespace {
 // With more queries to a head of keys, tiles of queries beat reading the keys once for each block.
 constexpr int kMostSplitKvRows = 32;
 
+// The prefill kernels' tanh has an absolute error, which the cap magnifies.
+constexpr double kLargestPrefillCap = 1024;
+
 // The rings of two CTAs fit in an SM, and then hold enough loads to cover memory's latency.
 constexpr std::int64_t kRingBytes = 102 * 1024;
 
@@ -27,8 +30,8 @@ bool suits_prefill(const Problem& problem) {
   return problem.most_queries > 1 &&
          std::int64_t{problem.most_queries} * problem.group() >
              knob("TWA_ROWS", kMostSplitKvRows) &&
-         problem.most_keys > 0 && problem.head_size % 8 == 0 && is_aligned(problem.q) &&
-         is_aligned(problem.out);
+         problem.most_keys > 0 && problem.softcap <= kLargestPrefillCap &&
+         problem.head_size % 8 == 0 && is_aligned(problem.q) && is_aligned(problem.out);
 }
 
 SplitKvPlan plan_split_kv(const Problem& problem, const Target& target) {

@@ -15,6 +15,11 @@ namespace tilewright::gpu {
 /// A row's maximum before it has seen a key. Unlike -inf, it can be subtracted from itself.
 inline constexpr float kNoScore = -FLT_MAX;
 
+/// Off by up to 2^-22, however small the result. Unlike tanhf, it works in one register.
+TW_DEVICE float rough_tanh(float x) {
+  return fmaf(reciprocal(1 + power_of_two(x * float(2 * kLog2E))), -2, 1);
+}
+
 /// A product q . k becomes the logit `factor * shape(product)`, in units of log 2. The factor is
 /// positive, so it can wait until after the mask and the maximum, and join the exponent's FMA.
 struct Scoring {
@@ -30,14 +35,16 @@ struct Scoring {
     return {float(scale * kLog2E), 1, false, false};
   }
 
-  template <int kCount>
+  /// `kRough` allows a tanh that is only good enough for 16-bit results and the plan's largest cap.
+  template <bool kRough, int kCount>
   TW_DEVICE void shape(float (&products)[kCount]) const {
     if (!is_shaped) return;
 #pragma unroll
-    for (float& product : products) product *= inner;
+    for (int i = 0; i < kCount; ++i) products[i] *= inner;
     if (!is_capped) return;
 #pragma unroll
-    for (float& product : products) product = tanhf(product);
+    for (int i = 0; i < kCount; ++i)
+      products[i] = kRough ? rough_tanh(products[i]) : tanhf(products[i]);
   }
 };
 

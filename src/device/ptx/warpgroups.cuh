@@ -12,6 +12,14 @@ TW_DEVICE void arrive_at_named_barrier(int name, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
+/// store_if for 16 bytes.
+TW_DEVICE void store_vector_if(bool wanted, void* address, uint4 bits) {
+  asm volatile(
+      "{ .reg .pred wanted;\nsetp.ne.b32 wanted, %0, 0;\n"
+      "@wanted st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(int{wanted}),
+      "l"(address), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
+}
+
 // clang-format off
 #define TW_WGMMA_TRANSPOSED_AS(n, count, type, operands)                               \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type         \

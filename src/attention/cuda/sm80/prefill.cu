@@ -107,7 +107,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     __syncthreads();
     if (first_key + kTile < end) fetch(keys, problem.k, first_key + kTile);
 
-    scoring.shape(scores);
+    scoring.shape<true>(scores);
     mask_scores(scores, problem, key_end - first_key);
     scale_rows(acc, softmax.add(scores, scoring.factor));
 #pragma unroll

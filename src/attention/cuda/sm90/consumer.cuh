@@ -10,6 +10,25 @@
 
 namespace tilewright::gpu::sm90::flash {
 
+/// A matrix in shared memory, for wgmma. Only the low word of its descriptor changes. That is
+/// pinned, or every descriptor of a step would be hoisted out of the loop, into registers that are
+/// needed.
+class Operand {
+ public:
+  TW_DEVICE explicit Operand(std::uint32_t address)
+      : low_(static_cast<std::uint32_t>(ptx::operand_descriptor(address))) {
+    ptx::pin(low_);
+  }
+
+  TW_DEVICE std::uint64_t at(int bytes) const {
+    return reinterpret<std::uint64_t>(
+        uint2{low_ + bytes / 16, static_cast<std::uint32_t>(ptx::operand_descriptor(0) >> 32)});
+  }
+
+ private:
+  std::uint32_t low_;
+};
+
 template <class T, class Shared>
 class Consumer {
  public:
@@ -36,13 +55,14 @@ class Consumer {
     Shared::queries().wait_full(++query_count_);
     work_ = Shared::work(query_count_);
     key_end_ = work_.key_end + (params_.problem.causal ? 16 * warp_ : 0);
-    // The shuffles tell the compiler that a warp branches as one.
+    // The shuffle tells the compiler that a warp branches as one.
     key_tiles_ = __shfl_sync(~0U, work_.key_tiles, 0);
-    return __shfl_sync(~0U, work_.rows, 0) > 0;
+    if (key_tiles_ == 0) return false;
+    Shared::keys().wait_full(key_count_);
+    return true;
   }
 
   TW_DEVICE void first_step() {
-    Shared::keys().wait_full(key_count_);
     wait_for_turn();
     queue_scores();
     pass_turn();
@@ -54,7 +74,6 @@ class Consumer {
   // If it `kEndsWork`, its P V is the last of `finished`.
   template <bool kEndsWork>
   TW_DEVICE void step(const Work& finished) {
-    Shared::keys().wait_full(key_count_);
     wait_for_turn();
     queue_scores();
     queue_values();
@@ -93,29 +112,29 @@ class Consumer {
   }
 
   TW_DEVICE void queue_scores() {
-    const std::uint64_t queries = ptx::operand_descriptor(
-        Shared::queries().stage(query_count_) + warp_ / 4 * Shared::kColumnBoxes * kBoxBytes);
-    const std::uint64_t keys = ptx::operand_descriptor(Shared::keys().stage(key_count_));
+    const Operand queries(Shared::queries().stage(query_count_) +
+                          warp_ / 4 * Shared::kColumnBoxes * kBoxBytes);
+    const Operand keys(Shared::keys().stage(key_count_));
     ptx::pin_registers(acc_);
     ptx::pin_registers(weights_);
     ptx::wgmma_fence();
 #pragma unroll
     for (int column = 0; column < kHead; column += 16) {
       const int box = column / kBox, within = column % kBox * 2;
-      ptx::wgmma<T, false, false>(scores_[0], queries + (box * kBoxBytes + within) / 16,
-                                  keys + (box * kKeys * kLineBytes + within) / 16, column > 0);
+      ptx::wgmma<T, false, false>(scores_[0], queries.at(box * kBoxBytes + within),
+                                  keys.at(box * kKeys * kLineBytes + within), column > 0);
     }
     ptx::wgmma_commit();
   }
 
   TW_DEVICE void queue_values() {
-    const std::uint64_t values = ptx::operand_descriptor(Shared::values().stage(key_count_ - 1));
+    const Operand values(Shared::values().stage(key_count_ - 1));
     Shared::values().wait_full(key_count_ - 1);
     ptx::wgmma_fence();
 #pragma unroll
     for (int key = 0; key < kKeys; key += 16) {
       const int offset = key / kBox * Shared::kColumnBoxes * kBoxBytes + key % kBox * kLineBytes;
-      ptx::wgmma_transposed<T>(acc_[0], weights_[key / 16], values + offset / 16);
+      ptx::wgmma_transposed<T>(acc_[0], weights_[key / 16], values.at(offset));
     }
     ptx::wgmma_commit();
   }
@@ -125,17 +144,20 @@ class Consumer {
     ptx::pin_registers(scores_);
     Shared::keys().release(key_count_++);
     if (--key_tiles_ == 0) Shared::queries().release(query_count_);
-    params_.scoring.shape(scores_[0]);
+    params_.scoring.template shape<true>(scores_[0]);
     mask_scores(scores_[0], params_.problem, key_end_);
     key_end_ += kKeys;
     const PerRow rescale = softmax_.add(scores_[0], params_.scoring.factor);
     ptx::pin_registers(scores_);
+    // Here, as the branch also stops ptxas from hoisting the wait for P V above the softmax.
+    if (key_tiles_ > 0) Shared::keys().wait_full(key_count_);
     return rescale;
   }
 
   TW_DEVICE void round_weights() {
 #pragma unroll
     for (int i = 0; i < kKeys / 16; ++i) round_fragment<T>(weights_[i], scores_[0] + 8 * i);
+    ptx::pin_registers(weights_);
   }
 
   // Through the warp's own shared memory, so that each store fills whole lines. It clears acc_.
@@ -163,9 +185,8 @@ class Consumer {
       __syncwarp();
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        if (row + 4 * i < work.rows && first + column < params_.problem.head_size) {
-          ptx::store_global(out + 4 * i * stride, 2 * first, lines[i]);
-        }
+        ptx::store_vector_if(row + 4 * i < work.rows && first + column < params_.problem.head_size,
+                             out + 4 * i * stride + first, lines[i]);
       }
     }
 #pragma unroll

@@ -51,10 +51,10 @@ struct Params {
 /// A tile of queries, as its producer describes it to the consumers.
 struct alignas(16) Work {
   void* out;  ///< its first row
-  int rows;   ///< 0 after the last tile
+  int rows;
   float sink;
-  int key_end;  ///< of its first query, counted from the latest tile of keys
-  int key_tiles;
+  int key_end;    ///< of its first query, counted from the latest tile of keys
+  int key_tiles;  ///< 0 once there is no more work
 };
 
 /// A ring of stages, by the count of those that were filled before.

@@ -1,7 +1,6 @@
 // Attention of many queries on Hopper, by the method of FlashAttention-3 (Shah et al., 2024): one
 // persistent, warp-specialised CTA per SM, in which producers feed rings of stages by TMA, and two
 // or three consumer warpgroups take turns on the tensor cores.
-#define TILEWRIGHT_BOUNDED_WAITS  // TUNING
 #include "attention/cuda/kernels.hpp"
 #include "attention/cuda/sm90/consumer.cuh"
 #include "attention/cuda/sm90/producer.cuh"

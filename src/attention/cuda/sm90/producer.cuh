@@ -33,7 +33,7 @@ class Producer {
     });
     Shared::queries().wait_empty(count_);
     if (ptx::elect_one()) {
-      Shared::work(count_).rows = 0;
+      Shared::work(count_).key_tiles = 0;
       Shared::queries().full(count_).arrive();
     }
   }

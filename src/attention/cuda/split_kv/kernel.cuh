@@ -28,7 +28,7 @@ struct WarpSoftmax {
     const int t = lane_index() % 4;
     float scores[4], new_max = row_max;
     products.score(scores, stage);
-    scoring.shape(scores);
+    scoring.shape<false>(scores);
 #pragma unroll
     for (int e = 0; e < 4; ++e) {
       scores[e] = visible.has(key_of_score(e, t)) ? scores[e] * scoring.factor : -INFINITY;
@@ -68,7 +68,7 @@ struct Destination {
 };
 
 template <class T, int kHead, class Products>
-__global__ void __launch_bounds__(Plan::kMostWarps* kWarpSize, kHead <= 64 ? 3 : 1)
+__global__ void __launch_bounds__(Plan::kMostWarps* kWarpSize, kHead <= 128 ? 2 : 1)
     split_kv_kernel(const __grid_constant__ SplitKvLaunch request, const Scoring scoring) {
   using Part = Partial<kHead>;
   __shared__ Destination<T> destinations[Plan::kRows];
