@@ -67,7 +67,7 @@ SplitKvPlan plan_split_kv(const Problem& problem, const Target& target) {
   plan.in_cluster = knob("TWA_CLUSTER", plan.in_cluster);
   plan.stages = std::clamp(ceil_div(rounds, plan.splits), 1, plan.stages);
   while (plan.stages > 1 &&
-         std::cmp_greater(plan.shared_bytes(problem) + 1024, target.shared_mem_per_block)) {
+         std::cmp_greater(plan.shared_bytes(problem) + 2048, target.shared_mem_per_block)) {
     --plan.stages;
   }
   return plan;
