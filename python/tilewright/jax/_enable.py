@@ -20,6 +20,7 @@ from jax.lax import linalg
 from tilewright import _core
 from tilewright.jax import _lu, _qr, _spectral, _triangular
 from tilewright.jax._private import geqrf_p, lowering_of
+from tilewright.jax._sharding import device_count
 from tilewright.jax._wins import is_faster
 
 
@@ -98,6 +99,9 @@ def _reason_to_decline(primitive: Any, platform: str, ctx: Any, params: dict[str
         return "empty"
     if any(any(aval.sharding.spec[first.ndim - 2 :]) for aval in ctx.avals_in):
         return "a matrix is sharded"
+    is_lone_solve = primitive is linalg.triangular_solve_p and first.ndim == 2
+    if is_lone_solve and platform == "cuda" and device_count(ctx) > 1:
+        return "XLA can split its right-hand sides among devices"
     if platform == "cuda" and not _core.is_cuda_available():
         return _core.cuda_unavailable_reason()
     try:

@@ -129,11 +129,18 @@ def batch_attributes(signature: Signature) -> dict[str, Any]:
     }
 
 
+def device_count(ctx: Any) -> int:
+    """Over which the compiler may split a call. Under shard_map it is already local."""
+    count: int = getattr(ctx.module_context.axis_context, "num_devices", 1)
+    return count
+
+
 def needs_partitioner(signature: Signature, ctx: Any) -> bool:
     """Whether there are several devices, and more ways to split the call than XLA knows."""
     context = ctx.module_context.axis_context
     return (
-        len(getattr(context, "device_assignment", None) or ()) > 1
+        device_count(ctx) > 1
+        and context.device_assignment is not None
         and context.abstract_mesh is not None
         and any(
             label not in range(signature.common_batch_rank()) for label in signature.splittable()
