@@ -10,7 +10,7 @@ if find_spec("torch") is None:
         "tilewright.torch needs PyTorch: pip install 'tilewright[torch]'", name="torch"
     )
 
-from tilewright.torch import _cholesky, _dense, _linalg  # noqa: F401
+from tilewright.torch import _attention, _cholesky, _dense, _linalg  # noqa: F401
 from tilewright.torch._distributed import expert_parallel, tensor_parallel
 from tilewright.torch._modules import GatedMLP, Linear, QuantizedLinear
 from tilewright.torch._moe import Experts, MoE, QuantizedExperts
