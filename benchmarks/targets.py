@@ -69,6 +69,8 @@ TARGETS = {
     "grouped": Target(1.43, 0.95, 1.2),
     "nvfp4-both": Target(2.21),
     "moe": Target(2.76),
+    "attention": Target(0, 0.85, 1.05),
+    "attention-decode": Target(0, 0.92, 1.1),
     "gpt2-decode": Target(4.62, 1.4, 4),
     "gpt2-other": Target(2.44),
     "gpt2-transformers": Target(50.14, follows_the_host=True),

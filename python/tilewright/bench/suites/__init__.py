@@ -1,6 +1,7 @@
 """One module for each op family."""
 
 from tilewright.bench.suites import (
+    attention,
     cholesky,
     fused,
     gpt2,
@@ -22,6 +23,7 @@ SUITES = (
     qr.SUITE,
     cholesky.SUITE,
     nvfp4.SUITE,
+    attention.SUITE,
     gpt2.SUITE,
     scheduler.SUITE,
     sweep.SUITE,
