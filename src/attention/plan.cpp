@@ -52,9 +52,12 @@ SplitKvPlan plan_split_kv(const Problem& problem, const Target& target) {
   const int rounds = ceil_div(chunks, plan.warps);
   const auto wanted =
       static_cast<int>(std::min<std::int64_t>(2 * target.sm_count / blocks, rounds));
+  const std::int64_t bytes = std::int64_t{chunks} * stage_bytes;  // of one block
+  plan.streams =
+      knob("TWA_ONCE", plan.row_blocks == 1 &&
+                           blocks > target.l2_cache_size / 2 / std::max<std::int64_t>(bytes, 1));
   if (wanted > 1 && rounds > knob("TWA_ROUNDS", 2)) {
     const int cluster = std::min(wanted, target.largest_cluster());
-    const std::int64_t bytes = std::int64_t{chunks} * stage_bytes;
     plan.in_cluster = cluster > 1 && (blocks * cluster * 4 >= target.sm_count * 3 ||
                                       bytes / cluster - bytes / wanted <= 2 * kBytesPerLaunch);
     if (plan.in_cluster) {

@@ -30,6 +30,7 @@ struct SplitKvPlan {
   int stages = 1;
   int splits = 1;
   bool in_cluster = false;  ///< else splits meet in scratch memory, and a second kernel merges them
+  bool streams = false;     ///< the keys are too many for L2, and should displace nothing from it
 
   /// A partial result has a float for each column, then its maximum and its sum. The padding also
   /// gives neighbouring rows different banks.

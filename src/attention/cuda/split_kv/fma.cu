@@ -19,7 +19,7 @@ class FmaProducts {
   TW_DEVICE void score(float (&scores)[4], const std::byte* stage) const {
 #pragma unroll
     for (float& score : scores) score = 0;
-#pragma unroll 4
+#pragma unroll 2
     for (int first = 0; first < kHead; first += 4) {
       const Four query = four(query_, first);
 #pragma unroll

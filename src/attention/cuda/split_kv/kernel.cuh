@@ -68,7 +68,7 @@ struct Destination {
 };
 
 template <class T, int kHead, class Products>
-__global__ void __launch_bounds__(Plan::kMostWarps* kWarpSize, kHead <= 128 ? 2 : 1)
+__global__ void __launch_bounds__(Plan::kMostWarps* kWarpSize, kHead * sizeof(T) <= 256 ? 2 : 1)
     split_kv_kernel(const __grid_constant__ SplitKvLaunch request, const Scoring scoring) {
   using Part = Partial<kHead>;
   __shared__ Destination<T> destinations[Plan::kRows];
@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(Plan::kMostWarps* kWarpSize, kHead <= 128 ? 2 
   const int worker = split * plan.warps + warp, workers = splits * plan.warps;
   const Chunks chunks{end_chunk - 1 - worker, workers,
                       split < splits ? ceil_div(max(chunk_count - worker, 0), workers) : 0};
-  Ring<T, kHead> ring(rings + warp * ring_bytes, plan.stages, block, chunks,
+  Ring<T, kHead> ring(rings + warp * ring_bytes, plan, block, chunks,
                       {keys.begin, keys.end - appends});
   if (meets_in_cluster) inbox.open();
   if (split >= splits) return;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attention/cuda/split_kv/block.cuh"
-#include "device/ptx/cp_async.cuh"
+#include "device/ptx/cp_async_policy.cuh"
 #include "device/ptx/shared.cuh"
 
 namespace tilewright::gpu::split_kv {
@@ -28,11 +28,16 @@ template <class T, int kHead>
 class Ring {
  public:
   /// Starts to fill every stage. Keys outside `stored` are not read, and arrive as zeros.
-  TW_DEVICE Ring(std::byte* memory, int stages, const RowBlock& block, Chunks chunks,
+  TW_DEVICE Ring(std::byte* memory, const Plan& plan, const RowBlock& block, Chunks chunks,
                  attn::KeyRange stored)
-      : memory_(memory), stages_(stages), block_(block), chunks_(chunks), stored_(stored) {
+      : memory_(memory),
+        stages_(plan.stages),
+        policy_(ptx::cache_policy(plan.streams)),
+        block_(block),
+        chunks_(chunks),
+        stored_(stored) {
 #pragma unroll 1
-    for (int stage = 0; stage < stages; ++stage) fill(stage);
+    for (int stage = 0; stage < stages_; ++stage) fill(stage);
   }
 
   /// Waits for the next chunk.
@@ -82,13 +87,14 @@ class Ring {
 #pragma unroll
       for (int i = 0; i < Plan::kChunk; i += kRowStep, from += kRowStep * matrix.row_stride) {
         ptx::copy_async(to + (row + i) * Layout::kPitch + column * sizeof(T), from,
-                        into + i < stored ? bytes : 0);
+                        into + i < stored ? bytes : 0, policy_);
       }
     }
   }
 
   std::byte* memory_;
   int stages_;
+  std::uint64_t policy_;
   const RowBlock& block_;
   Chunks chunks_;
   attn::KeyRange stored_;
