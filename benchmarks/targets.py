@@ -84,6 +84,11 @@ TARGETS = {
     "qr-sweep": Target(35.25, 1, floor_of_each=1),
     "torch-train": Target(1.05, 1, 1.05),
     "torch-host": Target(0.90, most_added_us=3),
+    "enable-pca": Target(0, 25, 80),
+    "enable-soap": Target(0, 3.5, 6),
+    "enable-shampoo": Target(0, 1.4, 4),
+    "enable-gp": Target(0, 1.15, 1.8),
+    "enable-declined": Target(0, most_added_us=5, follows_the_host=True),
 }
 
 

@@ -17,7 +17,7 @@ from tilewright.bench.libraries import (
 )
 from tilewright.bench.measure import measure
 from tilewright.bench.spec import Row, sample_of
-from tilewright.bench.suites import SUITES
+from tilewright.bench.suites import SUITES, unedited
 from tilewright.bench.suites.fused import Geglu, LinearBiasGelu
 from tilewright.bench.suites.matmul import Matmul
 from tilewright.bench.suites.nvfp4_cases import Experts, Grouped, Moe
@@ -193,6 +193,23 @@ def test_the_peer_of_a_pytorch_case_computes_the_same_thing(kind):
     observe = work.observe or (lambda result: library.to_float64(result[work.sample]))
     for call in (work.ours, work.peers["torch"]):
         np.testing.assert_allclose(observe(call()), work.expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        unedited.LowRankPca(2, 30, 20, 4),
+        unedited.SoapRefresh({8: 2, 12: 1}),
+        unedited.ShampooRefresh({8: 2, 12: 1}),
+        unedited.DeclinedCall(),
+    ],
+    ids=lambda case: case.label,
+)
+def test_an_unedited_program_is_checked_and_timed_both_ways(case):
+    pytest.importorskip("torch")
+    result = measure(case, TorchLibrary("cpu"), rounds=1, host_time=True)
+    assert result.failure is None
+    assert result.ratio > 0
 
 
 def test_the_sides_take_turns_and_outliers_do_not_count():

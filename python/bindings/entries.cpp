@@ -18,6 +18,9 @@ class PythonCall final : public entries::OpCall {
              std::optional<SideStreams>* sides = nullptr)
       : OpCall(op), call_(op), arguments_(arguments), sides_(sides) {}
 
+  /// Arrays of the caller's for the results, in order. One that is None or left off is allocated.
+  void write_into(std::span<PyObject* const> results) { results_ = results; }
+
   nb::object take_results() { return call_.finish(); }
 
   const TensorView& input(std::string_view name) override { return call_.input(name, next()); }
@@ -76,6 +79,11 @@ class PythonCall final : public entries::OpCall {
   bool next_is_absent() const override { return peek().is_none(); }
 
   const TensorView& result(const Dims& shape, DType dtype, Layout layout) override {
+    if (!results_.empty()) {
+      const nb::handle given = results_.front();
+      results_ = results_.subspan(1);
+      if (!given.is_none()) return call_.result(shape, dtype, given);
+    }
     return layout == Layout::ColumnMajor ? call_.column_major_result(shape, dtype)
                                          : call_.result(shape, dtype);
   }
@@ -108,8 +116,22 @@ class PythonCall final : public entries::OpCall {
 
   Call call_;
   std::span<PyObject* const> arguments_;
+  std::span<PyObject* const> results_;
   std::optional<SideStreams>* sides_;  // null to run on the operands' own stream
 };
+
+std::span<PyObject* const> items_of(const nb::tuple& tuple) {
+  return {PySequence_Fast_ITEMS(tuple.ptr()), tuple.size()};
+}
+
+// For an op with no `out=`, whose results another library wants in its own arrays or layouts.
+nb::any call_into(nb::handle op, const nb::tuple& results, const nb::args& arguments) {
+  const entries::Entry& entry = entry_named(text_argument({"call_into", "op"}, op));
+  PythonCall call(entry.name, items_of(arguments));
+  call.write_into(items_of(results));
+  entry.function(call);
+  return nb::steal<nb::any>(call.take_results().release());
+}
 
 // Calls an op on each operand, and they overlap on the device. They have one library and device.
 nb::list side_by_side(nb::handle op, const nb::tuple& options, const nb::args& operands) {
@@ -154,11 +176,12 @@ nb::object call_entry(const entries::Entry& entry, std::span<PyObject* const> ar
 }
 
 void bind_entries(nb::module_& module) {
+  module.def("call_into", call_into);
   module.def("side_by_side", side_by_side);
   for (const auto family : entries::kFamilies) {
     for (const entries::Entry& entry : family()) {
       module.def(entry.name, [entry](const nb::args& arguments) -> nb::any {
-        const std::span items(PySequence_Fast_ITEMS(arguments.ptr()), arguments.size());
+        const auto items = items_of(arguments);
         nb::object results = route_to_jax(entry, items);
         if (!results) results = call_entry(entry, items);
         return nb::steal<nb::any>(results.release());

@@ -83,14 +83,18 @@ class TorchLibrary final : public Library {
     throw TypeError(message(name, " is a ", class_name(tensor), "; expected a plain dense tensor"));
   }
 
+  // Inside a kernel of the dispatcher's, whose caller has seen to the derivatives.
+  bool is_below_autograd() const { return is_below_autograd_ && is_below_autograd_().is(Py_True); }
+
   void check_no_derivative(Name name, nb::handle tensor) const {
-    if (nb::getattr(tensor, requires_grad_).is(Py_True) && is_grad_enabled_().is(Py_True)) {
+    if (nb::getattr(tensor, requires_grad_).is(Py_True) && is_grad_enabled_().is(Py_True) &&
+        !is_below_autograd()) {
       throw Error(message(name, " requires a gradient, which this call does not compute; import ",
                           "tilewright.torch and give it only tensors, call it under ",
                           "torch.no_grad(), or pass ", name.argument, ".detach()"));
     }
     const nb::object level = nb::getattr(forward_ad_, current_level_, nb::handle());
-    if (level && nb::cast<int>(level) >= 0 &&
+    if (level && nb::cast<int>(level) >= 0 && !is_below_autograd() &&
         !forward_ad_.attr("unpack_dual")(tensor)[1].is_none()) {
       throw Error(message(name, " has a forward-mode tangent, which this op does not propagate; ",
                           "pass ", name.argument, ".detach()"));
@@ -149,6 +153,7 @@ class TorchLibrary final : public Library {
 
   // These are null in a version that lacks them.
   const dlpack::ExchangeApi* api_ = find_exchange_api(tensor_type_);
+  nb::object is_below_autograd_ = find_attribute(private_, "is_below_autograd");
   nb::object current_gpu_ = find_attribute(private_, "current_gpu");
   nb::object empty_on_gpu_ = find_attribute(private_, "empty_on_gpu");
   nb::object empty_on_cpu_ = find_attribute(private_, "empty_on_cpu");

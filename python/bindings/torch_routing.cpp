@@ -1,6 +1,7 @@
 // Whether a call must go through PyTorch's dispatcher. Once tilewright.torch is imported every call
 // asks, and after a kernel launch has emptied the caches the same test in Python takes too long.
 #include <algorithm>
+#include <cstdlib>
 
 #include "module.hpp"
 #include "quantized.hpp"
@@ -51,6 +52,7 @@ class Router {
   }
 
   bool is_watched() const {
+    if (nb::cast<int>(nb::getattr(forward_ad_, forward_level_)) >= 0) return true;
     return std::any_of(watchers_.begin(), watchers_.end(),
                        [](nb::handle is_active) { return bool{nb::bool_(is_active())}; });
   }
@@ -62,7 +64,10 @@ class Router {
   nb::object tensor_type_ = torch_.attr("Tensor");
   nb::object parameter_type_ = torch_.attr("nn").attr("Parameter");
   nb::object is_grad_enabled_ = torch_.attr("is_grad_enabled");
-  nb::tuple watchers_{nb::module_::import_("tilewright._torch_private").attr("WATCHERS")};
+  nb::object forward_ad_ = nb::module_::import_("torch.autograd.forward_ad");
+  nb::object private_ = nb::module_::import_("tilewright._torch_private");
+  nb::object forward_level_ = private_.attr("FORWARD_AD_LEVEL");
+  nb::tuple watchers_{private_.attr("WATCHERS")};
 };
 
 }  // namespace
@@ -70,6 +75,10 @@ class Router {
 void bind_torch_routing(nb::module_& module) {
   module.def("needs_dispatcher",
              [](const nb::tuple& args) { return instance<Router>().needs_dispatcher(args); });
+  // os.environ takes a microsecond to miss, which is a fifth of what a declined call may cost.
+  module.def("log_switch_is_set", [] {
+    return std::getenv("TILEWRIGHT_LOG") != nullptr;  // NOLINT(concurrency-mt-unsafe)
+  });
 }
 
 }  // namespace tilewright::python

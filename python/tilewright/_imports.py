@@ -10,7 +10,7 @@ from types import ModuleType
 
 
 class _Watcher:
-    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
+    def __init__(self, name: str, action: Callable[[ModuleType], object]) -> None:
         self._name, self._action = name, action
         self._is_searching = False
 
@@ -34,7 +34,7 @@ class _Watcher:
         return spec
 
 
-def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
+def after_import(name: str, action: Callable[[ModuleType], object]) -> None:
     """Calls `action(module)` when that module has been imported, or now if it already is."""
     if name in sys.modules:
         action(sys.modules[name])

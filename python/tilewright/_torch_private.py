@@ -1,7 +1,7 @@
 """The private names of PyTorch's that the package and its bindings call.
 
 One that a version lacks is None. The bindings then take a slower path, and `tilewright.torch` needs
-only those that PyTorch has had since 2.6.
+only those that PyTorch has had since 2.9.
 """
 
 from __future__ import annotations
@@ -41,6 +41,63 @@ keys_below_autograd = _find("_C._after_ADInplaceOrView_keyset")
 without_autocast = _find("_C._DisableAutocast")
 check_value = _find("_check_value")  # on symbolic sizes, it defers what it cannot decide
 untraced = _find("_disable_dynamo")  # unlike torch.compiler.disable, it does not import Dynamo
+check_infos = _find("ops.aten._linalg_check_errors")  # raises LinAlgError, in PyTorch's words
+
+SingleLevelFunction = _find("autograd.function._SingleLevelFunction")  # see `apply_at_this_level`
+has_storage = _find("_C._has_storage")  # which the wrappers of torch.func and of vmap lack
+forward_mode_is_on = _find("_C._is_fwd_grad_enabled")
+
+# torch.vmap's wrappers.
+vmap_level = _find("_C._functorch.current_level")
+unwrap_mapped = _find("_C._functorch._unwrap_batched")
+wrap_mapped = _find("_C._functorch._add_batch_dim")
+
+# Those of the older vmap, under `jacobian(vectorize=True)` and `is_grads_batched`.
+is_legacy_mapped = _find("_C._functorch.is_legacy_batchedtensor")
+unwrap_legacy_mapped = _find("_remove_batch_dim")
+wrap_legacy_mapped = _find("_add_batch_dim")
+
+
+def is_below_autograd() -> Any:
+    key = torch._C.DispatchKey.AutogradFunctionality
+    return torch._C._dispatch_tls_is_dispatch_key_excluded(key)
+
+
+def below_vmap() -> Any:
+    keys = torch._C.DispatchKeySet(torch._C.DispatchKey.FuncTorchBatched)
+    return torch._C._ExcludeDispatchKeyGuard(keys)
+
+
+def may_have_tangents() -> bool:
+    return bool(torch.autograd.forward_ad._current_level >= 0 or in_func_transform())
+
+
+def forward_mode(on: bool) -> Any:
+    """A context, as `torch.set_grad_enabled` is for reverse mode."""
+    return torch.autograd.forward_ad._set_fwd_grad_enabled(on)
+
+
+def primal_and_tangent(tensor: Any) -> Any:
+    return torch._unpack_dual(tensor, 0)
+
+
+def apply_at_this_level(function: Any, *args: Any) -> Any:
+    """For an Autograd kernel, which torch.func calls once for each transform."""
+    if not in_func_transform():
+        return function.apply(*args)
+    with torch._functorch.utils.enable_single_level_autograd_function():
+        return function.apply(*args)
+
+
+def never_trace(function: Any) -> None:
+    """Like `untraced`, but in place, so it adds nothing to a call."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def destroy_library(library: Any) -> None:
+    library._destroy()
 
 
 def schema_of(overload: Any) -> Any:

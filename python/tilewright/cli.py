@@ -15,6 +15,7 @@ from rich.table import Table
 
 import tilewright as tw
 from tilewright._checkpoint_layout import Layout
+from tilewright._run import run_program
 from tilewright._selftest import missing_tier, run_selftest
 from tilewright.bench.commands import run_bench, run_demo, select_rows
 from tilewright.bench.suites import SUITES
@@ -83,7 +84,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="tilewright", description="Tensor-core kernels for every shape.")
     parser.add_argument("--version", action="version", version=f"tilewright {tw.__version__}")
     commands = parser.add_subparsers(
-        dest="command", required=True, metavar="{info,demo,selftest,bench,generate,quantize}"
+        dest="command", required=True, metavar="{info,demo,selftest,bench,run,generate,quantize}"
     )
 
     commands.add_parser("info", help="show the devices, their tiers and their kernels")
@@ -114,6 +115,16 @@ def _parser() -> argparse.ArgumentParser:
             metavar="S",
             help="seconds a case (default: 60)",
         )
+
+    run = commands.add_parser(
+        "run",
+        help="run a PyTorch or JAX program with its linear algebra on our kernels",
+        usage="tilewright run [--cpu] [-m] SCRIPT [ARG ...]",
+    )
+    run.add_argument("--cpu", action="store_true", help="take arrays on the CPU too")
+    run.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT names a module")
+    run.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT [ARG ...]")
+
     generate = _add_generate(commands.add_parser("generate", help="continue a text with GPT-2"))
 
     quantize = commands.add_parser("quantize", help="write a checkpoint's linear weights as NVFP4")
@@ -216,7 +227,16 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0, 1 if a case failed, 2 for a mistake, 130 if interrupted."""
-    arguments = _parser().parse_args(argv)
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    if arguments.command == "run":  # its errors and its exit status are the program's own
+        program = arguments.program[arguments.program[:1] == ["--"] :]
+        if not program:
+            parser.error("run needs a script")
+        if not (arguments.is_module or os.path.exists(program[0])):
+            parser.error(f"the script {program[0]!r} does not exist")
+        run_program(program, is_module=arguments.is_module, cpu=arguments.cpu)
+        return 0
     try:
         return _run(arguments)
     except BrokenPipeError:  # the reader has had enough, as `head` does

@@ -284,7 +284,6 @@ def test_the_gradient_of_qr_ignores_autocast_and_tf32(device, monkeypatch):
     ("what", "call"),
     [
         ("geqrf", lambda o: tw.linalg.geqrf(o.a)[1]),
-        ("lstsq", lambda o: tw.linalg.lstsq(o.a, o.b)),
         ("mode 'complete'", lambda o: tw.linalg.qr(o.a, "complete").R),
         ("softmax", lambda o: tw.softmax(o.a)),
         ("nvfp4_linear", lambda o: tw.linear(o.x, o.q_weight)),
@@ -310,9 +309,8 @@ def test_no_other_derivative_is_lost_silently():
         tw.matmul(a, a, out=plain)
     with pytest.raises(RuntimeError, match="quantize: x requires a gradient"):
         tw.quantize(a)
-    with pytest.raises(RuntimeError, match="gated_linear has no second derivative"):
-        torch.autograd.grad(tw.swiglu(a, a, a).sum(), a, create_graph=True)
-    with pytest.raises(RuntimeError, match="forward-mode tangent"):
-        torch.func.jvp(lambda x: tw.matmul(x, plain), (plain,), (plain,))
-    with pytest.raises(RuntimeError, match=r"no rule for torch\.func"):
-        torch.func.grad(lambda x: tw.matmul(x, plain).sum())(plain)
+    for function in (tw.softmax, lambda x: tw.matmul(x, x, out=torch.empty_like(plain))):
+        with pytest.raises(RuntimeError, match="forward-mode tangent"):
+            torch.func.jvp(function, (plain,), (plain,))
+    with pytest.raises(RuntimeError, match="softmax has no gradient"):
+        torch.func.grad(lambda x: tw.softmax(x).sum())(plain)

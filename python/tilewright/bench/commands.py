@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -42,7 +43,12 @@ def select_rows(names: Sequence[str], device: str) -> list[tuple[str, Row]]:
             raise ValueError(f"the row {row.name!r} needs {needs}, and the device is {device}")
         suits = runs and (row.device == device or row.in_gpu_runs)
         if row.name in names or (suits and (not names or suite in names)):
-            if not row.needs_torch or has_torch_with_cuda():
+            if row.needs_package and not importlib.util.find_spec(row.needs_package):
+                if row.name in names:
+                    raise ValueError(
+                        f"the row {row.name!r} needs `pip install {row.needs_package}`"
+                    )
+            elif not row.needs_torch or has_torch_with_cuda():
                 selected.append((suite, row))
             elif names:
                 raise ValueError(f"the row {row.name!r} needs PyTorch with CUDA")

@@ -72,6 +72,7 @@ class Row:
     tier: str | None = None
     host_time: bool = False  # time the launch, not the work
     needs_torch: bool = False  # for our side too
+    needs_package: str | None = None  # without which the row is left out
     in_gpu_runs: bool = False  # a CPU row that is worth its time beside the rows of a GPU
 
 

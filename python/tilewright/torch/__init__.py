@@ -1,6 +1,7 @@
 """Tilewright in PyTorch: importing this registers `torch.ops.tilewright.*`.
 
 From then on the `tw.*` functions, given tensors, work under autograd, autocast and torch.compile.
+`enable()` puts our kernels under `torch.linalg` as well.
 """
 
 from importlib.util import find_spec
@@ -10,8 +11,9 @@ if find_spec("torch") is None:
         "tilewright.torch needs PyTorch: pip install 'tilewright[torch]'", name="torch"
     )
 
-from tilewright.torch import _attention, _cholesky, _dense, _linalg  # noqa: F401
+from tilewright.torch import _attention, _batching, _dense, _linalg  # noqa: F401
 from tilewright.torch._distributed import expert_parallel, tensor_parallel
+from tilewright.torch._enable import disable, enable, enabled
 from tilewright.torch._modules import GatedMLP, Linear, QuantizedLinear
 from tilewright.torch._moe import Experts, MoE, QuantizedExperts
 from tilewright.torch._replace import replace_mlps
@@ -23,6 +25,9 @@ __all__ = [
     "MoE",
     "QuantizedExperts",
     "QuantizedLinear",
+    "disable",
+    "enable",
+    "enabled",
     "expert_parallel",
     "replace_mlps",
     "tensor_parallel",

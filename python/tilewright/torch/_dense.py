@@ -1,6 +1,7 @@
 """The derivatives of the dense products, and the internal ops that they are made of.
 
-An operand is saved only if the gradient of another needs it.
+An operand is saved only if the gradient of another needs it. The sums that an activation is applied
+to are further results of a forward pass, so a derivative that is made of them has one in its turn.
 """
 
 from typing import Any
@@ -10,8 +11,10 @@ from torch import Tensor
 
 from tilewright import _core
 from tilewright._axes import BATCH, Axes
-from tilewright._torch_private import take_saved_tensors
-from tilewright.torch._op import Derivative, Op, derivative_of
+from tilewright._torch_private import may_have_tangents, take_saved_tensors
+from tilewright.torch._activations import activated, times_slope
+from tilewright.torch._derivative import Derivative, Saved, derivative_of, total
+from tilewright.torch._op import Op
 from tilewright.torch._registry import OPS
 
 matmul_op, linear_op = OPS["matmul"], OPS["linear"]
@@ -21,10 +24,19 @@ def _if(needed: bool, tensor: Tensor) -> Tensor | None:
     return tensor if needed else None
 
 
-def _refuse_second_derivative(op: str) -> None:
-    # The kept sums have no history, so a graph built on them would be wrong without a sign of it.
-    if torch.is_grad_enabled():
-        raise RuntimeError(f"{op} has no second derivative, which create_graph=True asks for")
+def _is_differentiated() -> bool:
+    """Whether this backward pass is. Its fused kernels have no derivatives."""
+    return torch.is_grad_enabled() or may_have_tangents()
+
+
+def _product_rule(op: Op, a: Tensor, b: Tensor, da: Any, db: Any, *options: Any) -> Tensor | None:
+    return total(
+        None if da is None else op(da, b, *options), None if db is None else op(a, db, *options)
+    )
+
+
+def _linear_tangent(ctx: Any, x: Tensor, weight: Tensor, dx: Any, dw: Any) -> Tensor | None:
+    return _product_rule(linear_op, x, weight, dx, dw, None, None, None, ctx.precision)
 
 
 @derivative_of("matmul")
@@ -32,10 +44,20 @@ class Matmul(Derivative):
     @staticmethod
     def run(ctx: Any, a: Tensor, b: Tensor, *options: Any) -> Tensor:
         ctx.precision, _, ctx.alpha, c, ctx.beta = options
-        ctx.save_for_backward(_if(b.requires_grad, a), _if(a.requires_grad, b))
         ctx.shapes, ctx.dtype = (a.shape, b.shape, None if c is None else c.shape), a.dtype
         ctx.b_by_columns = b.ndim == 2 and not b.is_contiguous()
-        return matmul_op(a, b, *options)
+        product = matmul_op(a, b, *options)
+        ctx.save_for_backward(_if(b.requires_grad, a), _if(a.requires_grad, b))
+        ctx.save_for_forward(a, b, product)
+        return product
+
+    @staticmethod
+    def push_forward(ctx: Any, saved: Saved, *tangents: Any) -> Tensor:
+        (a, b, product), (da, db, _, _, _, dc, _) = saved, tangents
+        if dc is not None:
+            dc = dc.to(product.dtype) * (1.0 if ctx.beta is None else ctx.beta)
+        options = ctx.precision, product.dtype, ctx.alpha
+        return total(_product_rule(matmul_op, a, b, da, db, *options), dc, like=product)
 
     @staticmethod
     def pull_back(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -74,8 +96,14 @@ class OuterSum(Derivative):
     @staticmethod
     def run(ctx: Any, left: Tensor, right: Tensor, *options: Any) -> Tensor:
         ctx.save_for_backward(left, right)
+        ctx.save_for_forward(left, right)
         ctx.precision, ctx.alpha = options
         return outer_sum_op(left, right, *options)
+
+    @staticmethod
+    def push_forward(ctx: Any, saved: Saved, *tangents: Any) -> Tensor | None:
+        left, right = saved
+        return _product_rule(outer_sum_op, left, right, *tangents[:2], ctx.precision, ctx.alpha)
 
     @staticmethod
     def pull_back(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -86,27 +114,40 @@ class OuterSum(Derivative):
 
 @derivative_of("linear")
 class Linear(Derivative):
-    @staticmethod
-    def run(ctx: Any, x: Tensor, weight: Tensor, *options: Any) -> Tensor:
+    always_keeps_sums = False
+
+    @classmethod
+    def run(cls, ctx: Any, x: Tensor, weight: Tensor, *options: Any) -> Any:
         _, ctx.activation, residual, ctx.precision = options
         ctx.residual_shape = None if residual is None else residual.shape
-        if ctx.activation is not None and any(ctx.needs_input_grad[:3]):
-            out, preactivation = linear_forward_op(x, weight, *options)
+        needs_sums = cls.always_keeps_sums or ctx.has_tangents or any(ctx.needs_input_grad[:3])
+        if ctx.activation is not None and needs_sums:
+            out, sums = linear_forward_op(x, weight, *options)
         else:
-            out, preactivation = linear_op(x, weight, *options), None
-        ctx.save_for_backward(
-            _if(weight.requires_grad, x), _if(x.requires_grad, weight), preactivation
-        )
-        return out
+            out, sums = linear_op(x, weight, *options), None
+        ctx.save_for_backward(_if(weight.requires_grad, x), _if(x.requires_grad, weight), sums)
+        ctx.save_for_forward(x, weight, out, sums)
+        return out if sums is None else (out, sums)
 
     @staticmethod
-    def pull_back(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, preactivation = take_saved_tensors(ctx)
-        grad_residual = grad.sum_to_size(ctx.residual_shape) if ctx.needs_input_grad[4] else None
-        if preactivation is not None:
-            _refuse_second_derivative("linear with an activation")
-            grad = activation_backward_op(grad, preactivation, ctx.activation)
-            del preactivation
+    def push_forward(ctx: Any, saved: Saved, *tangents: Any) -> Any:
+        (x, weight, out, sums), (dx, dw, d_bias, _, d_residual, _) = saved, tangents
+        d_sums = total(_linear_tangent(ctx, x, weight, dx, dw), d_bias, like=out)
+        if sums is None:
+            return total(d_sums, d_residual)
+        return total(times_slope(d_sums, sums, ctx.activation), d_residual), d_sums
+
+    @staticmethod
+    def pull_back(ctx: Any, grad: Any, grad_sums: Any = None) -> tuple[Tensor | None, ...]:
+        x, weight, sums = take_saved_tensors(ctx)
+        grad_residual = None
+        if grad is not None and ctx.needs_input_grad[4]:
+            grad_residual = grad.sum_to_size(ctx.residual_shape)
+        if grad is not None and sums is not None:
+            through = times_slope if _is_differentiated() else activation_backward_op
+            grad = through(grad, sums, ctx.activation)
+        del sums
+        grad = total(grad, grad_sums)
         return (
             None if weight is None else matmul_op(grad, weight, ctx.precision),
             None if x is None else outer_sum_op(grad, x, ctx.precision),
@@ -116,10 +157,34 @@ class Linear(Derivative):
         )
 
 
-def _run_gated(ctx: Any, x: Tensor, w_gate: Tensor, w_up: Tensor, *more: Tensor) -> Tensor:
+@derivative_of("_linear_forward")
+class LinearForward(Linear):
+    always_keeps_sums = True
+
+
+def _run_gated(ctx: Any, x: Tensor, w_gate: Tensor, w_up: Tensor, *more: Tensor) -> Any:
     hidden, gate, up = gated_forward_op(x, w_gate, w_up, ctx.activation, ctx.precision)
     ctx.save_for_backward(_if(any(ctx.needs_input_grad[1:3]), x), w_gate, w_up, gate, up, *more)
-    return hidden
+    ctx.save_for_forward(x, w_gate, w_up, gate, up, *more)
+    return hidden, gate, up
+
+
+def _push_forward_gated(ctx: Any, saved: Saved, dx: Any, dw_gate: Any, dw_up: Any) -> Any:
+    x, w_gate, w_up, gate, up = saved[:5]
+    d_gate = total(_linear_tangent(ctx, x, w_gate, dx, dw_gate), like=gate)
+    d_up = total(_linear_tangent(ctx, x, w_up, dx, dw_up), like=up)
+    through_gate = times_slope(d_gate * up, gate, ctx.activation)
+    return through_gate + activated(gate, ctx.activation) * d_up, d_gate, d_up
+
+
+def _pull_back_gate(ctx: Any, grad: Any, gate: Tensor, up: Tensor, direct: Any) -> list[Tensor]:
+    """The gradients of the gate and up products, to which `direct` are added."""
+    found: Any = None, None
+    if grad is not None and _is_differentiated():
+        found = times_slope(grad * up, gate, ctx.activation), grad * activated(gate, ctx.activation)
+    elif grad is not None:
+        found = gate_backward_op(grad, gate, up, ctx.activation)
+    return [total(*pair, like=gate) for pair in zip(found, direct, strict=True)]
 
 
 def _pull_back_projections(
@@ -138,17 +203,21 @@ def _pull_back_projections(
 
 
 @derivative_of("gated_linear")
+@derivative_of("_gated_linear_forward")
 class GatedLinear(Derivative):
     @staticmethod
-    def run(ctx: Any, x: Tensor, w_gate: Tensor, w_up: Tensor, *options: Any) -> Tensor:
+    def run(ctx: Any, x: Tensor, w_gate: Tensor, w_up: Tensor, *options: Any) -> Any:
         ctx.activation, ctx.precision = options
         return _run_gated(ctx, x, w_gate, w_up)
 
     @staticmethod
-    def pull_back(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        _refuse_second_derivative("gated_linear")
+    def push_forward(ctx: Any, saved: Saved, *tangents: Any) -> Any:
+        return _push_forward_gated(ctx, saved, *tangents[:3])
+
+    @staticmethod
+    def pull_back(ctx: Any, grad: Any, *direct: Any) -> tuple[Tensor | None, ...]:
         x, w_gate, w_up, gate, up = take_saved_tensors(ctx)
-        grads = list(gate_backward_op(grad, gate, up, ctx.activation))
+        grads = _pull_back_gate(ctx, grad, gate, up, direct)
         del gate, up
         return tuple(_pull_back_projections(ctx, x, w_gate, w_up, grads))
 
@@ -160,18 +229,30 @@ class GatedMlp(Derivative):
     @staticmethod
     def run(
         ctx: Any, x: Tensor, w_gate: Tensor, w_up: Tensor, w_down: Tensor, *options: Any
-    ) -> Tensor:
+    ) -> Any:
         ctx.activation, ctx.precision = options
-        hidden = _run_gated(ctx, x, w_gate, w_up, w_down)
-        return linear_op(hidden, w_down, None, None, None, ctx.precision)
+        hidden, gate, up = _run_gated(ctx, x, w_gate, w_up, w_down)
+        return linear_op(hidden, w_down, None, None, None, ctx.precision), gate, up
 
     @staticmethod
-    def pull_back(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        _refuse_second_derivative("gated_mlp")
+    def push_forward(ctx: Any, saved: Saved, *tangents: Any) -> Any:
+        _, _, _, gate, up, w_down = saved
+        d_hidden, *others = _push_forward_gated(ctx, saved, *tangents[:3])
+        hidden = activated(gate, ctx.activation) * up
+        return _linear_tangent(ctx, hidden, w_down, d_hidden, tangents[3]), *others
+
+    @staticmethod
+    def pull_back(ctx: Any, grad: Any, *direct: Any) -> tuple[Tensor | None, ...]:
         x, w_gate, w_up, gate, up, w_down = take_saved_tensors(ctx)
-        *grads, hidden = mlp_backward_op(grad, w_down, gate, up, ctx.activation, ctx.precision)
+        if _is_differentiated() or any(each is not None for each in direct):
+            grad_hidden = None if grad is None else matmul_op(grad, w_down, ctx.precision)
+            grads = _pull_back_gate(ctx, grad_hidden, gate, up, direct)
+            hidden = activated(gate, ctx.activation) * up
+        else:
+            *grads, hidden = mlp_backward_op(grad, w_down, gate, up, ctx.activation, ctx.precision)
         del gate, up
-        grad_down = outer_sum_op(grad, hidden, ctx.precision) if ctx.needs_input_grad[3] else None
+        needs_down = grad is not None and ctx.needs_input_grad[3]
+        grad_down = outer_sum_op(grad, hidden, ctx.precision) if needs_down else None
         del hidden
         return *_pull_back_projections(ctx, x, w_gate, w_up, grads), grad_down
 

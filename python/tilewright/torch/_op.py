@@ -1,16 +1,15 @@
 """What makes a kernel an op of PyTorch's: a schema, a fake, an autocast rule and a derivative."""
 
-import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from tilewright import _core, _torch_private
 from tilewright._axes import Axes
 from tilewright._table import Autocast, AxesRule
+from tilewright.torch._derivative import DERIVATIVES, with_current_modes
 from tilewright.torch._fakes import fake_results
 from tilewright.torch._nvfp4 import SCALES, unflattened
 
@@ -22,43 +21,6 @@ OPS: dict[str, "Op"] = {}
 class ShapeError(ValueError, NotImplementedError):
     """A fake's ValueError. Its second base makes torch.compile leave the call to the kernel, which
     raises what an eager call does. Any other error would be wrapped in one of the compiler's."""
-
-
-class Derivative(torch.autograd.Function):
-    """An op's forward pass when a gradient is needed, `run`, and its backward pass, `pull_back`."""
-
-    @staticmethod
-    def run(ctx: Any, *args: Any, **unused: Any) -> Any:
-        raise NotImplementedError
-
-    @staticmethod
-    def pull_back(ctx: Any, *grads: Any, **unused: Any) -> tuple[Tensor | None, ...]:
-        """Returns the gradients of the leading arguments. The rest have none."""
-        raise NotImplementedError
-
-    @classmethod
-    def forward(cls, ctx: Any, *args: Any) -> Any:
-        ctx.tier = _core.entered_tier()
-        with _torch_private.below_autograd():  # results must not count as views
-            return cls.run(ctx, *args)
-
-    @classmethod
-    def backward(cls, ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
-        # On a GPU this is a thread of autograd's, which knows nothing of use_tier.
-        with ctx.tier or contextlib.nullcontext(), _torch_private.without_autocast():
-            found = cls.pull_back(ctx, *grads)
-        return *found, *[None] * (len(ctx.needs_input_grad) - len(found))
-
-
-def derivative_of(name: str) -> Callable[[type[Derivative]], type[Derivative]]:
-    def attach(derivative: type[Derivative]) -> type[Derivative]:
-        _derivatives[name] = derivative
-        return derivative
-
-    return attach
-
-
-_derivatives: dict[str, type[Derivative]] = {}
 
 
 class Op:
@@ -86,22 +48,23 @@ class Op:
         self.name = name
         self.overload = getattr(torch.ops.tilewright, name).default
         parsed = _torch_private.schema_of(self.overload)
-        self._names = [argument.name for argument in parsed.arguments]
+        self.names = [argument.name for argument in parsed.arguments]
         self._defaults = tuple(argument.default_value for argument in parsed.arguments)
-        self._operands = [
+        self.operands = [
             a.name for a in parsed.arguments if str(a.type) in ("Tensor", "Optional[Tensor]")
         ]
-        self._has_scales = any(name.endswith(SCALES) for name in self._names)
+        self._result_count = len(parsed.returns)
+        self._has_scales = any(name.endswith(SCALES) for name in self.names)
         self._kernel, self._axes, self._fake = kernel, axes, fake
         self._autocast, self._refuses_gradients = autocast, refuses_gradients
         self.is_shardable = axes is not None and not self._has_scales
 
         torch.library.register_fake(self.overload, self._run_fake, lib=_library)
-        self._register("CompositeExplicitAutograd", self._run_kernel)
-        self._register("Autograd", self._run_autograd, with_keyset=True)
+        self.register("CompositeExplicitAutograd", self._run_kernel)
+        self.register("Autograd", self._run_autograd, with_keyset=True)
         if autocast:
-            self._register("AutocastCPU", lambda *args: self._run_autocast("cpu", args))
-            self._register("AutocastCUDA", lambda *args: self._run_autocast("cuda", args))
+            self.register("AutocastCPU", lambda *args: self._run_autocast("cpu", args))
+            self.register("AutocastCUDA", lambda *args: self._run_autocast("cuda", args))
         if out:
             kind = "Tensor(a!)[]" if len(parsed.returns) > 1 else "Tensor(a!)"
             into = f"{name}_out({kind} out, {rest.partition(' -> ')[0]} -> ()"
@@ -122,6 +85,9 @@ class Op:
         """Skips the dispatcher if it can."""
         if torch.compiler.is_dynamo_compiling() or _core.needs_dispatcher(args):
             return self.overload(*args)
+        # A backward pass may be given wrappers when no transform is active any more.
+        if not all(_torch_private.has_storage(x) for x in args if isinstance(x, Tensor)):
+            return self.overload(*args)
         return self._run_kernel(*args)
 
     def dispatch(self, args: list[Any], outs: list[Tensor]) -> Any:
@@ -135,29 +101,29 @@ class Op:
         assert self._axes is not None
         named = self._named(args)
         axes = self._axes if isinstance(self._axes, Axes) else self._axes(**named)
-        return axes, [named[name] for name in self._operands]
+        return axes, [named[name] for name in self.operands]
 
-    def _register(self, key: str, function: Callable[..., Any], with_keyset: bool = False) -> None:
+    def register(self, key: str, function: Callable[..., Any], with_keyset: bool = False) -> None:
         untraced = _torch_private.untraced(lambda *args: function(*args))  # not a bound method
         _library.impl(self.name, untraced, key, with_keyset=with_keyset)
 
-    def _complete(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    def complete(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """The dispatcher leaves out trailing arguments that have their default values."""
         return args + self._defaults[len(args) :]
 
     def _named(self, args: tuple[Any, ...]) -> dict[str, Any]:
-        return unflattened(dict(zip(self._names, self._complete(args), strict=True)))
+        return unflattened(dict(zip(self.names, self.complete(args), strict=True)))
 
     def _run_kernel(self, *args: Any) -> Any:
         if self._has_scales:
             return self._kernel(*self._named(args).values())
-        return self._kernel(*self._complete(args))
+        return self._kernel(*self.complete(args))
 
     def _run_fake(self, *args: Any) -> Any:
         try:
             self._check_one_device(args)
             if self._fake is not None:
-                return self._fake(*self._complete(args))
+                return self._fake(*self.complete(args))
             dtype = next((value for value in args if isinstance(value, torch.dtype)), None)
             return fake_results(self.name, *self.labelled(args), dtype)
         except ValueError as error:
@@ -173,7 +139,7 @@ class Op:
                 )
 
     def _run_autocast(self, device: str, args: tuple[Any, ...]) -> Any:
-        named = dict(zip(self._names, args, strict=False))
+        named = dict(zip(self.names, args, strict=False))
         # A precision is a way to multiply float32, and we never give less than was asked for.
         lower = self._autocast == "lower" and named.get("precision") is None
         dtype = torch.get_autocast_dtype(device) if lower else torch.float32
@@ -194,33 +160,38 @@ class Op:
             with _torch_private.below_autograd():
                 return self.overload.redispatch(keys & _torch_private.keys_below_autograd, *args)
 
-        if getattr(forward_ad, _torch_private.FORWARD_AD_LEVEL) >= 0:
-            self._refuse_tangents(args)
-        if not (torch.is_grad_enabled() and _torch_private.any_requires_grad(*args)):
+        needs_gradient = torch.is_grad_enabled() and _torch_private.any_requires_grad(*args)
+        dual = self._first_with_a_tangent(args)
+        if not (needs_gradient or dual):
             return below_autograd()
-        if _torch_private.in_func_transform():
-            raise RuntimeError(f"{self.name} has no rule for torch.func; use torch.autograd")
+        if derivative := DERIVATIVES.get(self.name):
+            results = derivative.record(self.complete(args), bool(dual))
+            if isinstance(results, Tensor):
+                return results
+            return results[0] if self._result_count == 1 else results[: self._result_count]
+        if dual:
+            raise RuntimeError(
+                f"{self.name}: {dual} has a forward-mode tangent, which this op does not "
+                f"propagate; pass {dual}.detach()"
+            )
         if self._refuses_gradients:
             name = next(name for name, tensor in self._tensors(args) if tensor.requires_grad)
             raise RuntimeError(
                 f"{self.name}: {name} requires a gradient, which this op does not compute; "
                 f"call it under torch.no_grad(), or pass {name}.detach()"
             )
-        if self.name not in _derivatives:
-            tensors = [tensor for _, tensor in self._tensors(args)]
-            return without_gradient(self.name, below_autograd, tensors)
-        return _derivatives[self.name].apply(*self._complete(args))
+        tensors = [tensor for _, tensor in self._tensors(args)]
+        return without_gradient(self.name, below_autograd, tensors)
 
-    def _refuse_tangents(self, args: tuple[Any, ...]) -> None:
-        for name, tensor in self._tensors(args):
-            if forward_ad.unpack_dual(tensor).tangent is not None:
-                raise RuntimeError(
-                    f"{self.name}: {name} has a forward-mode tangent, which this op does not "
-                    f"propagate; pass {name}.detach()"
-                )
+    def _first_with_a_tangent(self, args: tuple[Any, ...]) -> str | None:
+        if _torch_private.may_have_tangents():
+            for name, tensor in self._tensors(args):
+                if _torch_private.primal_and_tangent(tensor)[1] is not None:
+                    return name
+        return None
 
     def _tensors(self, args: tuple[Any, ...]) -> Iterator[tuple[str, Tensor]]:
-        for name, value in zip(self._names, args, strict=False):
+        for name, value in zip(self.names, args, strict=False):
             for item in value if isinstance(value, list) else [value]:
                 if isinstance(item, Tensor):
                     yield name, item
@@ -256,7 +227,7 @@ missing_gradient = Op(
 )
 
 
-class _NoGradient(torch.autograd.Function):
+class _NoGradient(_torch_private.SingleLevelFunction):
     @staticmethod
     def forward(ctx: Any, what: str, function: Callable[[], Any], *tensors: Tensor) -> Any:
         ctx.what, ctx.inputs = what, [(tensor.shape, tensor.dtype) for tensor in tensors]
@@ -269,4 +240,7 @@ class _NoGradient(torch.autograd.Function):
 
 def without_gradient(what: str, function: Callable[[], Any], tensors: Sequence[Tensor]) -> Any:
     """The results of a function of `tensors`, through which a backward pass is an error."""
-    return _NoGradient.apply(what, function, *(t for t in tensors if t.requires_grad))
+    wanting = [tensor for tensor in tensors if tensor.requires_grad]
+    return _torch_private.apply_at_this_level(
+        _NoGradient, what, with_current_modes(function), *wanting
+    )

@@ -13,9 +13,10 @@ from tilewright.bench.suites import (
     scheduler,
     spectral,
     sweep,
+    unedited,
 )
 
-# The last imports tilewright.torch, which would add to the host time of any row after it.
+# The last two import tilewright.torch, which would add to the host time of any row after them.
 SUITES = (
     matmul.SUITE,
     fused.SUITE,
@@ -29,4 +30,5 @@ SUITES = (
     sweep.SUITE,
     spectral.SUITE,  # late, because JAX keeps the memory that it takes
     pytorch.SUITE,
+    unedited.SUITE,
 )

@@ -1,0 +1,139 @@
+"""Puts our kernels in the place of PyTorch's own, at the bottom of its dispatcher.
+
+Autograd, `torch.func`, autocast and the compiler all lie above that, so they stay PyTorch's.
+"""
+
+import contextlib
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tilewright import _core, _torch_private
+from tilewright.torch._aten import STAND_INS, StandIn
+
+_libraries: dict[str, Any] = {}  # by dispatch key. Destroying one puts PyTorch's kernels back
+_lock = threading.Lock()
+
+_REAL = (torch.float32, torch.float64)
+
+
+def enable(*, cpu: bool = False) -> None:
+    """Runs `torch.linalg` on our kernels for GPU tensors, and with `cpu` for CPU tensors too.
+
+    It holds in every thread, until `disable`. PyTorch keeps each call that we cannot do, or do more
+    slowly on a GPU.
+    """
+    _take_over({"CUDA"} if not cpu else {"CUDA", "CPU"})
+
+
+def disable() -> None:
+    """Gives `torch.linalg` its own kernels back."""
+    _take_over(set())
+
+
+@contextlib.contextmanager
+def enabled(*, cpu: bool = False) -> Iterator[None]:
+    """`enable` for the length of a block. Afterwards things are as they were before it."""
+    before = set(_libraries)
+    enable(cpu=cpu)
+    try:
+        yield
+    finally:
+        _take_over(before)
+
+
+def _take_over(keys: set[str]) -> None:
+    if not torch.backends.cuda.is_built():
+        keys = keys - {"CUDA"}
+    with _lock:
+        for key in _libraries.keys() - keys:
+            _torch_private.destroy_library(_libraries.pop(key))
+        for key in keys - _libraries.keys():
+            _libraries[key] = _library_for(key)
+
+
+def _library_for(key: str) -> Any:
+    library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for stand_in in STAND_INS:
+            for name, function in _overloads(stand_in):
+                kernel = _kernel(name, function, torch.library.get_kernel(f"aten::{name}", key))
+                library.impl(name, kernel, key, with_keyset=True)
+    return library
+
+
+def _overloads(stand_in: StandIn) -> Iterator[tuple[str, Callable[..., Any]]]:
+    packet = getattr(torch.ops.aten, stand_in.op, None)  # this version may lack it
+    for overload in packet.overloads() if packet else ():
+        schema = _torch_private.schema_of(getattr(packet, overload))
+        outs = [argument.name for argument in schema.arguments if argument.is_out]
+        if overload in stand_in.composite:
+            continue
+        if outs:
+            yield f"{stand_in.op}.{overload}", _with_outs(stand_in, outs)
+        else:
+            yield stand_in.op, stand_in.function
+
+
+def _kernel(name: str, ours: Callable[..., Any], theirs: Any) -> Callable[..., Any]:
+    call_theirs, may_log = theirs.call_boxed, _core.log_switch_is_set
+
+    def kernel(keys: Any, a: Tensor, /, *args: Any, **options: Any) -> Any:
+        if a.dtype not in _REAL:
+            found = "it is not float32 or float64"
+        else:
+            try:
+                found = ours(a, *args, **options)
+            except (TypeError, ValueError, MemoryError) as error:
+                if "TILEWRIGHT_" in str(error):  # a bad setting, which PyTorch would not report
+                    raise
+                found = str(error)
+        is_declined = type(found) is str
+        if may_log():
+            _log(name, a, f"declined: {found}" if is_declined else "taken")
+        return call_theirs(keys, a, *args, **options) if is_declined else found
+
+    _torch_private.never_trace(kernel)
+    return kernel
+
+
+def _with_outs(stand_in: StandIn, names: list[str]) -> Callable[..., Any]:
+    def write(*args: Any, **options: Any) -> Any:
+        outs = [options.pop(name) for name in names]
+        if stand_in.takes_outs:
+            options["outs"] = tuple([out if out.numel() else None for out in outs])
+        found = stand_in.function(*args, **options)
+        if type(found) is str:
+            return found
+        results = found if len(outs) > 1 else [found]
+        left = [(out, new) for out, new in zip(outs, results, strict=True) if out is not new]
+        if not all(_fits(out, new) for out, new in left):
+            return "its out= must be resized or cast"
+        for out, new in left:
+            if out.shape == new.shape:
+                out.copy_(new)
+            else:
+                out.set_(new)
+        return tuple(outs) if len(outs) > 1 else outs[0]
+
+    return write
+
+
+def _fits(out: Tensor, result: Tensor) -> bool:
+    """One with no memory can be given the result's."""
+    if out.dtype is not result.dtype or out.device != result.device:
+        return False
+    return bool(out.shape == result.shape or out.untyped_storage().nbytes() == 0)
+
+
+def _log(name: str, a: Tensor, outcome: str) -> None:
+    if os.environ.get("TILEWRIGHT_LOG", "").lower() in ("1", "true", "yes", "on"):
+        dtype = str(a.dtype).removeprefix("torch.")
+        sys.stderr.write(f"tilewright: aten::{name} ({dtype} {[*a.shape]}, {a.device}) {outcome}\n")
