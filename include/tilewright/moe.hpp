@@ -12,6 +12,18 @@ struct MoeOptions {
   /// input_scale (the larger of the gate's and the up's). Without one, each row takes what
   /// `quantize` would find for that row alone, and its values are then rounded to x's dtype.
   bool quantize_activations = false;
+
+  // Added to each expert's products. They have x's dtype.
+  std::optional<TensorView> gate_bias{};  ///< [E, I]
+  std::optional<TensorView> up_bias{};    ///< [E, I]
+  std::optional<TensorView> down_bias{};  ///< [E, H]
+
+  /// With it the gate is gpt-oss's (u + 1) g sigmoid(1.702 g), where g = min(gate, limit) and
+  /// u = clamp(up, -limit, limit). The activation must be SiLU.
+  std::optional<float> swiglu_limit{};
+
+  /// Added to the result, to whose shape it broadcasts. It has x's dtype, and may be `out`.
+  std::optional<TensorView> residual{};
 };
 
 /// Checks x [T, H], w_gate and w_up [E, I, H], w_down [E, H, I], expert_ids (int32, uint32 or

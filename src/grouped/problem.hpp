@@ -7,6 +7,7 @@
 #include "formats/groups.hpp"
 #include "formats/scales.hpp"
 #include "gemm/problem.hpp"
+#include "grouped/gate.hpp"
 
 namespace tilewright {
 
@@ -23,6 +24,14 @@ struct GroupedProduct {
   /// If given, row r of the result is made from row `source_rows[r]` of a, and these must be in
   /// range for the rows of every group. Not with swizzled scales for a.
   const std::int32_t* source_rows = nullptr;
+
+  // These two are for GPUs alone.
+
+  ExpertGate gate{};
+
+  /// float32 [rows, blocks of 128]. If given, the weights are FP8, and a holds FP8 codes that were
+  /// widened without these scales.
+  Matrix token_scales{};
 };
 
 /// One product, or a pair that shares the groups. A pair has one `gemm.dtype`, and weights of one
@@ -35,6 +44,23 @@ struct GroupedProblem {
   bool has_quantized_tokens() const {
     return products[0].a.quantized() || products[product_count - 1].a.quantized();
   }
+};
+
+/// Only for the GPU's kernel for few tokens. Group r is route r of a mixture of experts, a choice
+/// by token r / top_k, and has row r unless its expert is out of range.
+struct RouteGroups {
+  int top_k = 0;         ///< 0 if the groups are not routes
+  bool gathers = false;  ///< a has a row for each token
+
+  /// The kernel before this one has waited for the experts' ids, so they can be read at once.
+  bool ids_are_ready = false;
+
+  /// If given, float32 [tokens, top_k]. The result then has a row for each token: the sum over its
+  /// routes of weight * (the product, rounded to `gemm.dtype`, + bias), and then the epilogue.
+  Matrix weights{};
+  Matrix bias{};  ///< [matrices, n], if there is one
+
+  TW_HOST_DEVICE bool are_summed() const { return weights.data != nullptr; }
 };
 
 }  // namespace tilewright

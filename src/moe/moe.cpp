@@ -1,8 +1,11 @@
 // Sort the routes by expert, run the gated and the down product on groups of them, and sum.
 #include "tilewright/moe.hpp"
 
+#include <cmath>
+
 #include "core/text.hpp"
 #include "formats/nvfp4/problem.hpp"
+#include "grouped/cuda/gpu.hpp"
 #include "grouped/operands.hpp"
 #include "grouped/run.hpp"
 #include "moe/cpu/routing.hpp"
@@ -71,41 +74,78 @@ void check_can_quantize(const Layer& layer) {
                           "expects its last two sizes to be multiples of 16"));
 }
 
+void check_options(const Layer& layer, const MoeOptions& options) {
+  if (options.quantize_activations) check_can_quantize(layer);
+  const auto check_bias = [&](std::string_view name, const auto& bias, std::int64_t width) {
+    if (!bias) return;
+    ops::check_companion(kOp, layer.x.argument(), {name, *bias});
+    if (const Dims expected{layer.experts(), width}; bias->shape != expected) {
+      throw ValueError(concat("moe: ", name, " has shape ", bias->shape, "; expected ", expected,
+                              " for w_gate of shape ", layer.gate.shape()));
+    }
+  };
+  check_bias("gate_bias", options.gate_bias, layer.inner_width());
+  check_bias("up_bias", options.up_bias, layer.inner_width());
+  check_bias("down_bias", options.down_bias, layer.width());
+  if (options.residual)
+    ops::check_companion(kOp, layer.x.argument(), {"residual", *options.residual});
+  if (!options.swiglu_limit) return;
+  if (!(*options.swiglu_limit > 0)) {
+    throw ValueError(
+        concat("moe: swiglu_limit is ", *options.swiglu_limit, "; expected a positive number"));
+  }
+  if (options.activation != Activation::Silu) {
+    throw ValueError("moe: swiglu_limit is given with another activation; expected \"silu\"");
+  }
+}
+
+Matrix matrix_if_any(const std::optional<TensorView>& view) {
+  return view ? ops::matrix_of(*view) : Matrix{};
+}
+
+// Only NVFP4's is a scale for NVFP4 activations.
 const GlobalScale* input_scale_of(const Input& weight) {
-  const QuantizedView* quantized = weight.quantized();
-  return quantized != nullptr && quantized->input_scale ? &*quantized->input_scale : nullptr;
+  if (weight.format() != QuantizedFormat::Nvfp4 || !weight.quantized()->input_scale) return nullptr;
+  return &*weight.quantized()->input_scale;
+}
+
+// Without a sort, an expert's weights are read again for each further token that chose it. That is
+// worth it while they take less time than two launches.
+bool can_skip_sort(const Layer& layer, const Routes& routes) {
+  double kMostRereadBytes = 16e6;
+  if (const char* text = std::getenv("TW_REREAD")) kMostRereadBytes = std::atof(text);
+  const auto experts = static_cast<double>(routes.experts);
+  const double share = std::min(static_cast<double>(routes.top_k) / experts, 1.0);
+  const double chosen = experts * (1 - std::pow(1 - share, routes.tokens));
+  const TensorView& gate = layer.gate.values();
+  const double expert_bytes =
+      3.0 * static_cast<double>(gate.numel() * size_of(gate.dtype)) / experts;
+  return (static_cast<double>(routes.count()) - chosen) * expert_bytes <= kMostRereadBytes;
 }
 
 // The routes of one call as groups of rows, and the products on them.
 class Experts {
  public:
   Experts(const Routes& routes, const MoeOptions& options, ops::Staging& staging)
-      : options_(options), staging_(staging) {
-    const std::int64_t count = routes.count();
-    each_route_ = {count, routes.experts, 1, count, routes.ids};
-    if (routes.tokens == 1) {  // nothing to sort
-      groups_ = each_route_;
-      return;
-    }
-    auto* memory = static_cast<std::int32_t*>(
-        staging.allocate(DType::Int32, {2 * routes.experts + 2 * count}).data);
-    sort_ = {.routes = routes,
-             .rows = memory,
-             .offsets = memory + routes.experts,
-             .row_tokens = memory + 2 * routes.experts,
-             .route_rows = memory + 2 * routes.experts + count};
-    groups_ = {routes.experts, routes.experts, count, count, {}, {sort_.rows}, {sort_.offsets}};
-    each_route_.offsets = {sort_.route_rows};
-    staging.call().launch(sort_);
-  }
+      : routes_(routes), options_(options), staging_(staging) {}
 
   const std::int32_t* route_rows() const { return sort_.route_rows; }
 
   /// activation(x @ gate.T) * (x @ up.T), with a row for each route.
   TensorView expand(const Layer& layer) {
-    GroupedProduct product = ops::product_of(layer.x, layer.gate, layer.dtype());
+    TensorView hidden = allocate(layer.dtype(), layer.inner_width());
+    if (hidden.numel() == 0) return hidden;
+    GroupedProduct product = product_into(hidden, layer.x, layer.gate);
     ops::set_up(product, layer.up);
     product.gemm.epilogue.activation = options_.activation;
+    product.gate = {matrix_if_any(options_.gate_bias), matrix_if_any(options_.up_bias),
+                    layer.dtype(), options_.swiglu_limit.value_or(0)};
+    if (can_skip_sort(layer, routes_) && try_routes(product, {.gathers = true})) {
+      ids_were_awaited_ = true;
+      return hidden;
+    }
+
+    if (routes_.tokens > 1) sort();
     const GlobalScale *scale = input_scale_of(layer.gate), *other = input_scale_of(layer.up);
     if (scale == nullptr) std::swap(scale, other);
     if (options_.quantize_activations && scale == nullptr) {
@@ -115,31 +155,91 @@ class Experts {
     }
     product.source_rows = sort_.row_tokens;
     if (product.source_rows == nullptr) product.gemm.a.row_stride = 0;
-    return run(product, scale, other);
+    run(product, scale, other);
+    return hidden;
+  }
+
+  /// The down product and `sum` in one kernel, if the routes were few enough to stay unsorted.
+  bool try_to_finish(const TensorView& hidden, const Input& down, const CombineProblem& sum) {
+    if (!ids_were_awaited_ || sum.out_dtype == DType::Float64) return false;
+    GroupedProduct product = product_into(hidden, {kOp, "hidden", hidden}, down);
+    product.gemm.out = sum.out;
+    product.gemm.out_dtype = sum.out_dtype;
+    product.gemm.epilogue.c = sum.residual;
+    return try_routes(product, {.ids_are_ready = true, .weights = sum.weights, .bias = sum.bias});
   }
 
   /// It may overwrite `hidden`.
   TensorView contract(const TensorView& hidden, const Input& down) {
-    GroupedProduct product = ops::product_of({kOp, "hidden", hidden}, down, hidden.dtype);
+    TensorView results = allocate(hidden.dtype, down.shape()[1]);
+    GroupedProduct product = product_into(results, {kOp, "hidden", hidden}, down);
     const GlobalScale* scale = input_scale_of(down);
     if (options_.quantize_activations && scale == nullptr) {
       round_input(product.gemm, each_route_, product.gemm.a);
     }
-    return run(product, scale, nullptr);
+    run(product, scale, nullptr);
+    return results;
   }
 
  private:
-  TensorView run(GroupedProduct product, const GlobalScale* scale, const GlobalScale* other_scale) {
-    GemmProblem& gemm = product.gemm;
-    TensorView out = staging_.allocate(
-        gemm.dtype, {groups_.capacity, round_up(gemm.n, CombineProblem::kRowAlignment)});
-    out.shape[1] = gemm.n;
-    gemm.m = groups_.capacity;
+  void sort() {
+    const std::int64_t count = routes_.count(), experts = routes_.experts;
+    auto* memory =
+        static_cast<std::int32_t*>(staging_.allocate(DType::Int32, {2 * experts + 2 * count}).data);
+    sort_ = {.routes = routes_,
+             .rows = memory,
+             .offsets = memory + experts,
+             .row_tokens = memory + 2 * experts,
+             .route_rows = memory + 2 * experts + count};
+    groups_ = {experts, experts, count, count, {}, {sort_.rows}, {sort_.offsets}};
+    each_route_.offsets = {sort_.route_rows};
+    staging_.call().launch(sort_);
+  }
+
+  // A row for each route.
+  TensorView allocate(DType dtype, std::int64_t width) {
+    TensorView rows =
+        staging_.allocate(dtype, {routes_.count(), round_up(width, CombineProblem::kRowAlignment)});
+    rows.shape[1] = width;
+    return rows;
+  }
+
+  GroupedProduct product_into(const TensorView& out, const Input& x, const Input& weights) const {
+    GroupedProduct product = ops::product_of(x, weights, out.dtype);
+    product.gemm.m = routes_.count();
     ops::set_out(product, out);
-    if (options_.quantize_activations && scale != nullptr)
+    return product;
+  }
+
+  bool try_routes(const GroupedProduct& product, RouteGroups routes) const {
+    const ops::Call& call = staging_.call();
+    routes.top_k = static_cast<int>(routes_.top_k);
+    return !options_.quantize_activations && call.try_on_gpu([&] {
+      return ops::try_routes_on_gpu(call, {each_route_, {product}}, routes);
+    });
+  }
+
+  void run(GroupedProduct product, const GlobalScale* scale, const GlobalScale* other_scale) {
+    if (options_.quantize_activations && scale != nullptr) {
       quantize_input(product, *scale, other_scale);
+    }
+    if (product.gate.is_set() && !staging_.call().device().is_cuda()) return gate_on_cpu(product);
     ops::run_grouped(staging_.call(), {groups_, {product}});
-    return out;
+  }
+
+  // As a pair of plain products that are not rounded.
+  void gate_on_cpu(const GroupedProduct& gated) {
+    GroupedProblem pair{groups_, {gated, gated}, 2};
+    pair.products[1].gemm.b = gated.gemm.up;
+    pair.products[1].b = gated.up;
+    for (GroupedProduct& product : pair.products) {
+      product.gemm.gated = false;
+      product.gemm.epilogue = {};
+      ops::set_out(product, allocate(compute_dtype(gated.gemm.dtype), gated.gemm.n));
+    }
+    ops::run_grouped(staging_.call(), pair);
+    cpu::run(GateProblem{groups_, gated.gate, options_.activation, pair.products[0].gemm.out,
+                         pair.products[1].gemm.out, gated.gemm.out, gated.gemm.n});
   }
 
   // With no calibrated scale, each row has its own: one found across rows would let a large token
@@ -181,11 +281,14 @@ class Experts {
     if (product.b.quantized()) gemm.dtype = DType::BFloat16;
   }
 
+  const Routes& routes_;
   const MoeOptions& options_;
   ops::Staging& staging_;
   SortProblem sort_{};
-  Groups groups_{};
-  Groups each_route_{};  // as a group of one row
+  Groups each_route_{routes_.count(), routes_.experts, 1, routes_.count(),
+                     routes_.ids};  // one row each
+  Groups groups_ = each_route_;
+  bool ids_were_awaited_ = false;  // by a gated product on unsorted routes
 };
 
 }  // namespace
@@ -204,29 +307,42 @@ void moe(const TensorView& x, const Operand& w_gate, const Operand& w_up, const 
   check_routing(layer.x, expert_ids, expert_weights);
   ops::check_output(kOp, {"x", x}, {"out", out}, x.shape);
   ops::check_floating(kOp, {"out", out});
-  if (options.quantize_activations) check_can_quantize(layer);
+  check_options(layer, options);
+  std::optional<TensorView> residual;
+  if (options.residual) residual = ops::broadcast_to(kOp, {"residual", *options.residual}, x.shape);
 
   const ops::Call call(kOp, out.device, stream);
-  if (out.numel() == 0 || expert_ids.numel() == 0 || layer.gate.values().numel() == 0) {
-    return fill(out, 0, stream);
+  // Experts of width 0 still have their biases.
+  const bool adds_nothing = expert_ids.numel() == 0 || layer.experts() == 0 ||
+                            (layer.inner_width() == 0 && !options.down_bias);
+  if (out.numel() == 0 || adds_nothing) {
+    return residual ? copy(*residual, out, stream) : fill(out, 0, stream);
   }
   ops::Staging staging(call);
   const Routes routes{x.shape[0], expert_ids.shape[1], layer.experts(),
                       ops::indices_of(staging.read_flat(expert_ids, 0))};
   Experts experts(routes, options, staging);
-  const TensorView results = experts.contract(experts.expand(layer), layer.down);
+  const TensorView hidden = experts.expand(layer);
 
-  // By now, the routing is the only input that is still to be read.
-  const bool in_place =
-      !ops::may_overlap(expert_ids, out) && !ops::may_overlap(expert_weights, out);
-  call.launch(CombineProblem{.routes = routes,
-                             .route_rows = experts.route_rows(),
-                             .weights = ops::matrix_of(expert_weights),
-                             .results = ops::matrix_of(results),
-                             .out = ops::matrix_of(staging.write_flat(out, 1, in_place)),
-                             .width = layer.width(),
-                             .dtype = layer.dtype(),
-                             .out_dtype = out.dtype});
+  const auto overlaps = [&](const std::optional<TensorView>& input) {
+    return input && ops::may_overlap(*input, out);
+  };
+  const bool in_place = !overlaps(expert_ids) && !overlaps(expert_weights) &&
+                        !overlaps(options.down_bias) && !layer.down.may_overlap(out) &&
+                        (!overlaps(residual) || ops::same_elements(*residual, out));
+  CombineProblem sum{.routes = routes,
+                     .route_rows = experts.route_rows(),
+                     .weights = ops::matrix_of(expert_weights),
+                     .bias = matrix_if_any(options.down_bias),
+                     .residual = matrix_if_any(residual),
+                     .out = ops::matrix_of(staging.write_flat(out, 1, in_place)),
+                     .width = layer.width(),
+                     .dtype = layer.dtype(),
+                     .out_dtype = out.dtype};
+  if (!experts.try_to_finish(hidden, layer.down, sum)) {
+    sum.results = ops::matrix_of(experts.contract(hidden, layer.down));
+    call.launch(sum);
+  }
   staging.finish();
 }
 

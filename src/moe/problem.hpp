@@ -4,6 +4,8 @@
 
 #include "core/matrix.hpp"
 #include "formats/groups.hpp"
+#include "grouped/gate.hpp"
+#include "tilewright/activation.hpp"
 
 namespace tilewright {
 
@@ -26,7 +28,19 @@ struct SortProblem {
   std::int32_t* route_rows = nullptr;  ///< of each route; -1 if it takes no part
 };
 
-/// out[token] = the sum over its routes, in order, of their weights times their rows of `results`.
+/// out = activation(gates) * ups, after the ExpertGate. A GPU does this in the product's epilogue.
+struct GateProblem {
+  Groups groups{};
+  ExpertGate gate{};
+  Activation activation = Activation::Silu;
+  Matrix gates{};  ///< [rows, width], in the compute dtype of `gate.dtype`
+  Matrix ups{};    ///< likewise
+  Matrix out{};    ///< in `gate.dtype`
+  std::int64_t width = 0;
+};
+
+/// out[token] = the sum over its routes, in order, of their weights times their rows of `results`
+/// and their experts' of `bias`, and then its row of `residual`.
 struct CombineProblem {
   /// Rows of `results` start at multiples of this many elements.
   static constexpr int kRowAlignment = 8;
@@ -35,6 +49,8 @@ struct CombineProblem {
   const std::int32_t* route_rows = nullptr;  ///< if absent, route r has row r
   Matrix weights{};                          ///< float32 [tokens, top_k]
   Matrix results{};                          ///< [routes, width], contiguous along a row
+  Matrix bias{};                             ///< [experts, width], or absent
+  Matrix residual{};                         ///< [tokens, width], or absent
   Matrix out{};                              ///< [tokens, width]
   std::int64_t width = 0;
   DType dtype = DType::Float32;

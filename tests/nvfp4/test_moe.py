@@ -20,7 +20,7 @@ from nvfp4_checks import (
     random_choices,
     random_weight,
 )
-from support import LAYOUTS, assert_same_bits, place, to_float64
+from support import LAYOUTS, assert_close, assert_same_bits, place, randn, to_float64, unit_roundoff
 
 
 @in_formats(BF16_FP4, FP16_FP4, BF16, FP16, FP32, FP64)
@@ -185,3 +185,63 @@ def test_activations_are_rounded_row_by_row_at_any_width_and_strides(tier, width
     assert np.quantile(errors, 0.8) < 6e-3
     assert errors.max() < 0.1
     assert_same_bits(layer.x.array, x)
+
+
+def gpt_oss_layer(x, banks, biases, ids, weights, limit):
+    """And a bound that allows both products' results to be rounded to x's dtype."""
+    roundoff, summing = unit_roundoff(x.dtype.name), dense.exactly(x).roundoff
+    x, weights = to_float64(x), to_float64(weights)
+    result, error = np.zeros(x.shape), np.zeros(x.shape)
+    for (token, choice), expert in np.ndenumerate(ids):
+        if not 0 <= expert < len(banks[0]):
+            continue
+        (gate, up, down), (gate_bias, up_bias, down_bias) = (
+            [to_float64(part[expert]) for part in parts] for parts in (banks, biases)
+        )
+        g = np.minimum(gate @ x[token] + gate_bias, limit)
+        u = np.clip(up @ x[token] + up_bias, -limit, limit)
+        hidden = (u + 1) * g / (1 + np.exp(-1.702 * g))
+        result[token] += weights[token, choice] * (down @ hidden + down_bias)
+        spread = np.sqrt(down**2 @ hidden**2)
+        rounding = roundoff * (np.abs(down @ hidden) + 4 * spread)
+        error[token] += weights[token, choice] * (rounding + 64 * summing * spread)
+    return result, error
+
+
+@in_formats(BF16_FP4, FP16, FP32, FP64)
+@pytest.mark.parametrize("tokens", [1, 3, 200])
+def test_biases_a_clamped_gate_and_a_residual(tier, formats, tokens, rng):
+    layer = Layer.random(rng, formats, (tokens, 5, 96, 288), tier.device)
+    ids, weights = random_choices(rng, tokens, 5, 3)
+    ids[0, 1] = 5
+    both, down_bias = randn(rng, (5, 576), formats.x), randn(rng, (5, 96), formats.x)
+    residual = randn(rng, (tokens, 96), formats.x)
+    x, *banks = layer.values
+    biases = both[:, 0::2], both[:, 1::2], down_bias
+    expected, error = gpt_oss_layer(x, banks, biases, ids, weights, 1.5)
+
+    placed, out = place(both, tier.device), place(residual, tier.device)
+    tw.biased_moe(
+        *layer.arrays,
+        *(place(array, tier.device) for array in (ids, weights)),
+        gate_bias=placed[:, 0::2],
+        up_bias=placed[:, 1::2],
+        down_bias=place(down_bias, tier.device),
+        swiglu_limit=1.5,
+        residual=out,
+        out=out,
+    )
+    assert_close(out, expected + to_float64(residual), error)
+
+
+def test_biases_and_the_limit_are_checked():
+    x, bank = np.ones((2, 4), np.float32), np.ones((3, 4, 4), np.float32)
+    operands = x, bank, bank, bank, np.zeros((2, 1), np.int32), np.ones((2, 1), np.float32)
+    with pytest.raises(ValueError, match=r"up_bias has shape \(4,\); expected \(3, 4\)"):
+        tw.biased_moe(*operands, up_bias=x[0])
+    with pytest.raises(TypeError, match="down_bias"):
+        tw.biased_moe(*operands, down_bias=np.ones((3, 4)))
+    with pytest.raises(ValueError, match="swiglu_limit is 0"):
+        tw.biased_moe(*operands, swiglu_limit=0)
+    no_choices = operands[4][:, :0], operands[5][:, :0]
+    assert_same_bits(tw.biased_moe(*operands[:4], *no_choices, residual=x[0]), x)

@@ -35,17 +35,20 @@ UNDER_TOOL = os.environ.get("UNDER_TOOL")
 # What the kernel log must show, for each tier that the GPU has.
 FAMILIES = {
     "simt": """direct_.*_vec4 dot_ axpy_ fma_fp32_ fma_fp64_ fma_bf16_ fma_.*_split fma_.*_gated
+        fma_.*_grouped_mxfp4 fma_.*_grouped_fp8 fma_.*_grouped_int4
         fma_.*_grouped_nvfp4 fma_fp32_grouped quantize_nvfp4 dequantize_nvfp4 swizzle_scales
         qr_small qr_blocked qr_tsqr lstsq_small triangular_warp triangular_blocked triangular_sweep
         split_kv_fma split_kv_fma_split cholesky_warp cholesky_tiled
         eigh_small eigh_divide eigh_bisect svd_qdwh embed prompt step sample""",
     "sm80": """split_kv_mma split_kv_mma_split prefill_mma
         mma_bf16_ mma_fp16_ mma_tf32_ mma_tf32x3_ mma_.*_split mma_.*_staged mma_.*_gated
+        mxfp4_few_tokens fp8_few_tokens int4_few_tokens few_tokens_summed grouped_.*_split
         mma_.*_grouped_nvfp4 mma_.*_paired mma_fp64_ qr_ cholesky_tiled_mma prompt_mma few_rows""",
     "sm90": """split_kv_mma_cluster prefill_wgmma
         wgmma_bf16_ wgmma_fp16_ wgmma_tf32_ wgmma_tf32x3_ wgmma_.*_split wgmma_.*_staged
         wgmma_.*_gated wgmma_.*_c2x2 wgmma_.*_s\\d+_k\\d
         wgmma_.*_nonpersistent_regstore wgmma_.*_nonpersistent_k\\d
+        wgmma_.*_grouped_mxfp4 wgmma_.*_grouped_fp8 wgmma_.*_grouped_int4
         wgmma_.*_grouped_nvfp4 wgmma_.*_paired qr_packed""",
     "sm100": "tcgen05_bf16_ tcgen05_fp16_ tcgen05_tf32_ .*fp4",
     "sm120": ".*fp4",

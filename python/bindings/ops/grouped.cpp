@@ -41,6 +41,20 @@ void paired_grouped_linear_entry(OpCall& call) {
   });
 }
 
+MoeOptions plain_options(OpCall& call) {
+  return {.activation = call.activation("activation"),
+          .quantize_activations = call.flag("quantize_activations")};
+}
+
+MoeOptions biased_options(OpCall& call) {
+  return {.gate_bias = call.optional(&OpCall::input, "gate_bias"),
+          .up_bias = call.optional(&OpCall::input, "up_bias"),
+          .down_bias = call.optional(&OpCall::input, "down_bias"),
+          .swiglu_limit = call.optional(&OpCall::number, "swiglu_limit"),
+          .residual = call.optional(&OpCall::input, "residual")};
+}
+
+template <MoeOptions (*kReadOptions)(OpCall&)>
 void moe_entry(OpCall& call) {
   const TensorView& x = call.input("x");
   const Operand gate = call.calibrated_weight("w_gate");
@@ -48,8 +62,7 @@ void moe_entry(OpCall& call) {
   const Operand down = call.calibrated_weight("w_down");
   const TensorView& ids = call.input("expert_ids");
   const TensorView& weights = call.input("expert_weights");
-  const MoeOptions options{.activation = call.activation("activation"),
-                           .quantize_activations = call.flag("quantize_activations")};
+  const MoeOptions options = kReadOptions(call);
   const TensorView& out = call.output(moe_shape(x, gate, up, down, ids, weights), x.dtype);
   call.run([&](StreamRef stream) { moe(x, gate, up, down, ids, weights, out, options, stream); });
 }
@@ -57,7 +70,8 @@ void moe_entry(OpCall& call) {
 constexpr Entry kEntries[] = {
     {"grouped_linear", grouped_linear_entry},
     {"paired_grouped_linear", paired_grouped_linear_entry},
-    {"moe", moe_entry},
+    {"moe", moe_entry<plain_options>},
+    {"biased_moe", moe_entry<biased_options>},
 };
 
 }  // namespace

@@ -16,6 +16,8 @@ from tilewright._catalogue.gemm import gated
 from tilewright._catalogue.trial import OpTrial, register
 
 INPUT_SCALE = 0.03
+LIMIT = 1.5
+OTHER_FORMATS = ("mxfp4", "fp8", "int4")
 ALIGNED, ODD = (70, 72, 144), (21, 35, 43)
 
 case = partial(Case, family="grouped", sizes=(ALIGNED, ODD), dtypes=NARROW)
@@ -111,6 +113,26 @@ def moe(*operands: Any, rounded: Callable[[Any], Any] = np.asarray) -> Any:
     )
 
 
+def biased_operands(d: Draw, m: int, n: int, k: int) -> list[Any]:
+    return moe_operands("", d, m, n, k) + [d.dense(EXPERTS, width) for width in (n, n, k)]
+
+
+def biased_moe(*operands: Any, **out: Any) -> Any:
+    biases = dict(zip(("gate_bias", "up_bias", "down_bias"), operands[6:], strict=True))
+    return tw.biased_moe(*operands[:6], **biases, swiglu_limit=LIMIT, **out)
+
+
+def clamped_experts(*operands: Any) -> Any:
+    x, gate, up, down, ids, shares, gate_bias, up_bias, down_bias = operands
+
+    def expert(e: int) -> Any:
+        g = np.minimum(x @ gate[e].T + gate_bias[e], LIMIT)
+        u = np.clip(x @ up[e].T + up_bias[e], -LIMIT, LIMIT)
+        return ((u + 1) * g / (1 + np.exp(-1.702 * g))) @ down[e].T + down_bias[e]
+
+    return sum((shares * (ids == e)).sum(1, keepdims=True) * expert(e) for e in range(len(gate)))
+
+
 def calibrated_moe(x: Any, *rest: Any, **out: Any) -> Any:
     for bank in rest[:3]:
         bank.input_scale = INPUT_SCALE
@@ -158,6 +180,51 @@ def quantized_layers(kind: str) -> Iterator[Case]:
     yield layer(f"{kind}swiglu", partial(operands, 2), tw.swiglu, partial(gated, "silu"), slack=1.5)
 
 
+def held_by(format: str, d: Draw, *shape: int) -> Any:
+    """Weights that `quantize` keeps as they are: every block has its largest codes."""
+    codes, largest = {
+        "mxfp4": (E2M1, [6]),
+        "fp8": (np.arange(-15, 16) * 16, [448]),
+        "int4": (np.arange(-8, 8), [-8, 7]),
+    }[format]
+    *rows, k = shape
+    values = d.rng.choice(codes, (*rows, k // 32, 32)).astype(np.float64)
+    values[..., : len(largest)] = largest
+    octaves = d.rng.integers(-1, 2, (*rows, -(-k // 128))).repeat(128, -1)[..., :k]
+    usual = np.floor(np.log2(np.std(codes) * max(k, 1) ** 0.5))
+    return (values.reshape(shape) * 2 ** (octaves - usual)).astype(d.dtype)
+
+
+def other_formats(format: str) -> Iterator[Case]:
+    """The op quantizes its weights first."""
+
+    def quantized(weight: Any) -> tw.QuantizedTensor:
+        block = None if format == "mxfp4" else (1, 128)
+        return tw.quantize(weight, format, block=block)
+
+    def layer(d: Draw, m: int, n: int, k: int) -> list[Any]:
+        k = -(-k // 32) * 32
+        return [d.dense(m, k), held_by(format, d, n, k)]
+
+    def bank(d: Draw, m: int, n: int, k: int) -> list[Any]:
+        k = -(-k // 32) * 32
+        return [d.dense(m, k), held_by(format, d, EXPERTS, n, k), *covering_groups(m)]
+
+    yield case(
+        f"{format}_linear",
+        layer,
+        lambda x, w, **out: tw.linear(x, quantized(w), **out),
+        lambda x, w: x @ w.T,
+        least_scale=0.01,
+    )
+    yield case(
+        f"{format}_grouped",
+        bank,
+        lambda x, w, *groups, **out: tw.grouped_linear(x, quantized(w), *groups, **out),
+        grouped,
+    )
+
+
 round_trip = partial(case, dtypes=(*NARROW, "float32"), takes_out=False)
 
 register(
@@ -186,6 +253,7 @@ register(
     ),
     *(made for kind in DTYPES for made in grouped_products(kind)),
     *(made for kind in DTYPES if kind for made in quantized_layers(kind)),
+    *(made for format in OTHER_FORMATS for made in other_formats(format)),
     case(
         "paired_with_itself",
         lambda d, m, n, k: draw_side(d, "nvfp4_", m, n, k) + covering_groups(m),
@@ -196,6 +264,7 @@ register(
     into_out("grouped_sharing_rows", "nvfp4_both_", groups_that_share_rows, pure=False),
     # A layer rounds three times.
     case("moe", partial(moe_operands, ""), tw.moe, moe, dtypes=NARROW + WIDE, slack=2),
+    case("biased_moe", biased_operands, biased_moe, clamped_experts, dtypes=NARROW + WIDE, slack=2),
     case("nvfp4_moe", partial(moe_operands, "nvfp4_"), tw.moe, moe, slack=2),
     # A rounding before the second quantizing can flip a code.
     case(
@@ -227,6 +296,10 @@ def trials_of_plans(tier: str) -> Iterator[OpTrial]:
     yield OpTrial("nvfp4_moe", "float16", (1, 48, 80))
     yield OpTrial("nvfp4_linear", "bfloat16", (20, 2100, 48), few_sms=True)
     yield WRAPPING_RING
+    yield OpTrial("nvfp4_moe", "bfloat16", (3, 96, 1120))
+    for format in OTHER_FORMATS:  # with rows of 45 scales, and every number of tokens' kernel
+        yield OpTrial(f"{format}_linear", "bfloat16", (3, 40, 1440), ranks=range(6))
+        yield OpTrial(f"{format}_linear", "float16", (1, 40, 1440))
     if tier in ("cpu", "simt"):
         yield OpTrial("moe", "float64", ODD)
         yield OpTrial("quantize", "float16", (21, 0, 80), offset=1)

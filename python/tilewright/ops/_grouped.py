@@ -99,3 +99,34 @@ def moe(
     return kernels.moe(
         x, w_gate, w_up, w_down, expert_ids, expert_weights, activation, quantize_activations, out
     )
+
+
+@op(Axes("th, eih, eih, ehi, tc, tc, ei, ei, eh, +th -> th"), autocast="lower")
+def biased_moe(
+    x: ArrayT,
+    w_gate: Operand | QuantizedTensor,
+    w_up: Operand | QuantizedTensor,
+    w_down: Operand | QuantizedTensor,
+    expert_ids: Operand,
+    expert_weights: Operand,
+    *,
+    gate_bias: Operand | None = None,
+    up_bias: Operand | None = None,
+    down_bias: Operand | None = None,
+    swiglu_limit: float | None = None,
+    residual: Operand | None = None,
+    out: ArrayT | None = None,
+) -> ArrayT:
+    """`moe` with SiLU, for experts that have biases, as gpt-oss's do.
+
+    The biases are [E, I], [E, I] and [E, H], and `residual` is added to the result. With
+    `swiglu_limit` the gate is gpt-oss's: (u + 1) g sigmoid(1.702 g), where g = min(gate, limit) and
+    u = clamp(up, -limit, limit).
+
+    >>> bank, ids, shares = np.float32([[[9]]]), np.int32([[0]]), np.float32([[1]])
+    >>> x, bias = np.float32([[1]]), np.float32([[-500]])
+    >>> tw.biased_moe(x, bank, bank, bank, ids, shares, down_bias=bias, swiglu_limit=7.0).round()
+    array([[4.]], dtype=float32)
+    """
+    operands = x, w_gate, w_up, w_down, expert_ids, expert_weights
+    return kernels.biased_moe(*operands, gate_bias, up_bias, down_bias, swiglu_limit, residual, out)

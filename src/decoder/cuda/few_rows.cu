@@ -40,7 +40,7 @@ constexpr int kSlice = kSteps * 2 * kHalf;
 using Vector = Words<kVectorBytes>;
 
 template <class T>
-using Pair = typename Nvfp4Decoder<T>::Pair;
+using Pair = PairOf<T>;
 
 template <class T>
 constexpr std::uint32_t kOnes = std::is_same_v<T, Half> ? 0x3C003C00 : 0x3F803F80;
@@ -99,10 +99,11 @@ class WeightSlice {
     }
 #pragma unroll
     for (int i = 0; i < 2 * kSteps; ++i) {
-      const T scale = Decoder::scales(scale_bytes[i]).x;
+      const auto scale = Decoder::scale(scale_bytes[i]);
 #pragma unroll
       for (int byte = 0; byte < 4; ++byte) {
-        vectors_[i / 2][i % 2][byte] = Decoder::values(words[i], Decoder::selector(byte), scale);
+        vectors_[i / 2][i % 2][byte] = Decoder::times(
+            Decoder::Codes::pair(words[i], Decoder::Codes::selector(byte)), scale, 0);
       }
     }
   }

@@ -2,21 +2,16 @@
 // warp makes the MMA fragments of its 16 rows.
 #pragma once
 
+#include "grouped/cuda/decode.cuh"
 #include "grouped/cuda/tma_loader.cuh"
 
 namespace tilewright::gpu::grouped {
 
-/// MMAs are issued in batches of two k-steps, which are 32 bytes of each token.
-inline constexpr int kSteps = 2;
-
-/// The register operand of a batch. In each step, lane 4g + c has rows g and g + 8 at byte 4c, then
-/// both at byte 16 + 4c.
-using Fragments = std::uint32_t[kSteps][4];
-
 template <class T>
 struct DenseWeights {
   using Element = T;
-  static constexpr bool kQuantized = false;
+  static constexpr std::optional<QuantizedFormat> kFormat{};
+  static constexpr bool kQuantized = false, kScalesSums = false;
   static constexpr bool kInterleaved = false;  ///< whether the tokens' k must be permuted
   static constexpr bool kTakesQuantizedTokens = kIs16BitFloat<T>;
   static constexpr int kAtoms = 1, kPitch = kSwizzleBytes;
@@ -27,15 +22,20 @@ struct DenseWeights {
 
   class Reader {
    public:
-    TW_DEVICE Reader(int warp, const LoadPlan& loads)
-        : by_columns_(kIs16BitFloat<T> && loads.weights == Access::Columns) {
+    TW_DEVICE explicit Reader(const WarpRows& rows)
+        : by_columns_(kIs16BitFloat<T> && rows.loads.weights == Access::Columns) {
+      const int warp = rows.warp;
       const int half = lane_index() / 8 % 2, k_half = lane_index() / 16, i = lane_index() % 8;
       offset_ = by_columns_ ? ptx::swizzle(8 * k_half + i, 32 * warp + 16 * half)
                             : ptx::swizzle(half * kHalfRows + 8 * warp + i, 16 * k_half);
     }
 
-    template <int kUnrolled, int kWidth, class Use>
-    TW_DEVICE void for_each_batch(const std::byte* rows, int /*block*/, Use&& use) const {
+    /// Calls `use(batch, fragments)` on each batch of a k-block. If the weights have kScalesSums,
+    /// it calls `scale_sums` with the scales of the lane's two rows at the end of each block of
+    /// them.
+    template <int kUnrolled, int kWidth, class Use, class ScaleSums>
+    TW_DEVICE void for_each_batch(const std::byte* rows, int /*block*/, Use&& use,
+                                  ScaleSums&& /*scale_sums*/) const {
       const std::uint32_t address = ptx::shared_address(rows) + offset_;
 #pragma unroll kUnrolled
       for (int first = 0; first < kSwizzleBytes / 32; first += kSteps) {

@@ -5,6 +5,7 @@
 
 #include "device/ptx/barrier.cuh"
 #include "gemm/cuda/epilogue.cuh"
+#include "grouped/cuda/gate.cuh"
 #include "grouped/cuda/shared_memory.cuh"
 
 namespace tilewright::gpu::grouped {
@@ -33,7 +34,9 @@ class Epilogue {
     if (role_.split() > 0) return;
 
     if constexpr (kIs16BitFloat<T>) {
-      if (path == StorePath::Direct) return store_directly(gemm, tile, first_col, sums, scale);
+      if (path == StorePath::Direct) return store_directly<T>(gemm, tile, first_col, sums, scale);
+      if (path == StorePath::DirectFloat)
+        return store_directly<float>(gemm, tile, first_col, sums, scale);
     }
     // A lane finishes 4 columns at a time. If gated, the buffer's second half is up.
     const W up_scale = gemm.gated ? token_scale * (product.up.factor * tile_info.factors[2]) : 0;
@@ -53,8 +56,15 @@ class Epilogue {
         W values[kVector], ups[kVector] = {};
         gather(values, token, col, scale);
         if (gemm.gated) gather(ups, token, col + kCols / 2, up_scale);
-        finish_vector<T>(gemm, {0, 0, tile.first_row + first + token, first_col + col}, values,
-                         ups);
+        if (product.gate.is_set()) {
+#pragma unroll
+          for (int i = 0; i < kVector; ++i) {
+            if (first_col + col + i < gemm.n)
+              apply_gate(product.gate, tile.matrix, first_col + col + i, values[i], ups[i]);
+          }
+        }
+        finish_vector<T>(gemm, {blockIdx.y, 0, tile.first_row + first + token, first_col + col},
+                         values, ups);
       }
       __syncwarp();
     }
@@ -97,20 +107,20 @@ class Epilogue {
 
   // The tensor cores idle meanwhile, so the commonest case is unrolled. A lane holds neighbouring
   // columns, and eight lanes fill a sector.
-  template <int kValues>
+  template <class Out, int kValues>
   static TW_DEVICE void store_directly(const GemmProblem& gemm, const Tile& tile, int first_col,
                                        const W (&sums)[1][kValues], W scale) {
     const int lane = ptx::fresh_lane(), token = lane % 4 * 2, col = first_col + lane / 4 * 2;
     const int tokens = tile.tokens, left = col < gemm.n ? tokens - token : 0;
     const std::int64_t stride = gemm.out.row_stride;
-    T* out = element_at<T>(gemm.out, {0, 0, tile.first_row + token, col});
+    Out* out = element_at<Out>(gemm.out, {blockIdx.y, 0, tile.first_row + token, col});
 #pragma unroll
     for (int i = 0; i < kValues; i += 4, out += 8 * stride) {
       if (2 * i % kTokens == 0 && 2 * i >= tokens) return;
 #pragma unroll
       for (int e = 0; e < 2; ++e) {
-        const auto pair = round_pair<T>(sums[0][i + e] * scale, sums[0][i + 2 + e] * scale);
-        if (2 * i + e < left) *reinterpret_cast<std::uint32_t*>(out + e * stride) = pair;
+        const auto pair = round_pair<Out>(sums[0][i + e] * scale, sums[0][i + 2 + e] * scale);
+        if (2 * i + e < left) *reinterpret_cast<RoundedPair<Out>*>(out + e * stride) = pair;
       }
     }
   }

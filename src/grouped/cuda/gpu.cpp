@@ -1,7 +1,10 @@
 #include "grouped/cuda/gpu.hpp"
 
 #include "core/environment.hpp"
+#include "formats/dispatch.hpp"
+#include "gemm/cuda/kernels.hpp"
 #include "grouped/cuda/blackwell/block_scaled.hpp"
+#include "grouped/cuda/few_tokens/launch.hpp"
 #include "grouped/cuda/grouped.hpp"
 #include "grouped/plan/block_scaled_planner.hpp"
 #include "grouped/plan/planner.hpp"
@@ -9,9 +12,33 @@
 namespace tilewright::ops {
 namespace {
 
-GroupedPlan choose(const GroupedProblem& problem, const Target& target) {
+GroupedPlan choose(const GroupedProblem& problem, const Target& target, std::size_t rank) {
   const std::vector<GroupedPlan> plans = rank_grouped_plans(problem, target);
-  return plans[std::min(requested_plan_rank(), plans.size() - 1)];
+  return plans[std::min(rank, plans.size() - 1)];
+}
+
+void run_few_tokens(const Call& call, const GroupedProblem& problem, const RouteGroups& routes,
+                    const FewTokensPlan& plan) {
+  call.record(describe(plan, problem, routes));
+  const gpu::few_tokens::Launch launch{problem, routes, plan, call.target(), call.stream().handle};
+  const auto format = format_of(problem.products[0].b);
+  if (!format) return gpu::few_tokens::launch_dense(launch);
+  with_format(*format, [&](auto constant) {
+    gpu::few_tokens::launch_quantized<decltype(constant)::value>(launch);
+  });
+}
+
+void run_slices(const Call& call, const GroupedProblem& problem, const GroupedPlan& plan) {
+  const GemmProblem& whole = problem.products[0].gemm;
+  const std::int64_t pitch = round_up(whole.n, kPartialWidth);
+  const Buffer sums = call.scratch(plan.slices * whole.m * pitch * sizeof(float));
+  GroupedProblem sliced = problem;
+  GemmProblem& gemm = sliced.products[0].gemm;
+  gemm.out = {sums.data(), pitch, 1, whole.m * pitch};
+  gemm.out_dtype = DType::Float32;
+  gemm.epilogue = {};
+  gpu::grouped::run({sliced, plan, call.target(), call.stream().handle});
+  gpu::launch_split_reduction(whole, gemm.out, plan.slices, call.stream().handle);
 }
 
 void run_block_scaled(const Call& call, GroupedProblem problem, const BlockScaledPlan& plan,
@@ -23,7 +50,8 @@ void run_block_scaled(const Call& call, GroupedProblem problem, const BlockScale
       gpu::blackwell::run_block_scaled(problem, plan, gpu::blackwell::collective_of(plan.tier),
                                        fits ? workspace.data() : scratch.data(), stream);
   if (plan.may_leave_groups) {
-    gpu::grouped::run({problem, choose(problem, call.target()), call.target(), stream});
+    gpu::grouped::run(
+        {problem, choose(problem, call.target(), requested_plan_rank()), call.target(), stream});
   }
 }
 
@@ -35,9 +63,24 @@ void run_grouped_on_gpu(const Call& call, const GroupedProblem& problem,
     call.record(describe(*plan, problem));
     return run_block_scaled(call, problem, *plan, workspace);
   }
-  const GroupedPlan plan = choose(problem, call.target());
+  // The kernel for few tokens has the first rank or the second.
+  std::size_t rank = requested_plan_rank();
+  if (const auto plan = plan_few_tokens(problem, {}, call.target())) {
+    const std::size_t own_rank = plan->is_quickest ? 0 : 1;
+    if (rank == own_rank) return run_few_tokens(call, problem, {}, *plan);
+    if (rank > own_rank) --rank;
+  }
+  const GroupedPlan plan = choose(problem, call.target(), rank);
   call.record(describe(plan, problem));
+  if (plan.slices > 1) return run_slices(call, problem, plan);
   gpu::grouped::run({problem, plan, call.target(), call.stream().handle});
+}
+
+bool try_routes_on_gpu(const Call& call, const GroupedProblem& problem, const RouteGroups& routes) {
+  const auto plan = plan_few_tokens(problem, routes, call.target());
+  if (!plan || requested_plan_rank() > 0) return false;
+  run_few_tokens(call, problem, routes, *plan);
+  return true;
 }
 
 }  // namespace tilewright::ops

@@ -8,4 +8,7 @@ namespace tilewright::ops {
 void run_grouped_on_gpu(const Call& call, const GroupedProblem& problem,
                         std::span<std::byte> workspace);
 
+/// Queues the kernel for few tokens and returns true, if that can run it.
+bool try_routes_on_gpu(const Call& call, const GroupedProblem& problem, const RouteGroups& routes);
+
 }  // namespace tilewright::ops

@@ -1,5 +1,6 @@
 #include "grouped/cuda/grouped.hpp"
 
+#include "formats/dispatch.hpp"
 #include "tilewright/error.hpp"
 
 namespace tilewright::gpu::grouped {
@@ -7,13 +8,9 @@ namespace {
 
 template <GemmFamily kFamily>
 void launch_family(const Launch& launch) {
-  const DType dtype = launch.problem.products[0].gemm.dtype;
-  if constexpr (kFamily == GemmFamily::Fma) {
-    if (dtype == DType::Float32) return launch_kernel<kFamily, DType::Float32>(launch);
-    if (dtype == DType::Float64) return launch_kernel<kFamily, DType::Float64>(launch);
-  }
-  if (dtype == DType::Float16) return launch_kernel<kFamily, DType::Float16>(launch);
-  launch_kernel<kFamily, DType::BFloat16>(launch);
+  if (!launch.plan.weight_format) return launch_dense<kFamily>(launch);
+  with_format(*launch.plan.weight_format,
+              [&](auto format) { launch_quantized<kFamily, decltype(format)::value>(launch); });
 }
 
 }  // namespace

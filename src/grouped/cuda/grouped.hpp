@@ -13,11 +13,15 @@ struct Launch {
   void* stream;
 };
 
-/// Queues one kernel on the current device.
+/// Queues one kernel on the current device. If the plan has slices, each writes a matrix of `out`.
 void run(const Launch& launch);
 
-/// Instantiated in each tier's folder.
-template <GemmFamily kFamily, DType kDType>
-void launch_kernel(const Launch& launch);
+// Each instantiation has a file of its own, in its tier's folder.
+
+template <GemmFamily kFamily>
+void launch_dense(const Launch& launch);
+
+template <GemmFamily kFamily, QuantizedFormat kFormat>
+void launch_quantized(const Launch& launch);
 
 }  // namespace tilewright::gpu::grouped

@@ -8,9 +8,10 @@
 #include "device/launch.cuh"
 #include "device/ptx/opaque.cuh"
 #include "device/ptx/shared.cuh"
+#include "formats/cuda/decoders.cuh"
 #include "grouped/cuda/epilogue.cuh"
-#include "grouped/cuda/nvfp4_weights.cuh"
 #include "grouped/cuda/producer.cuh"
+#include "grouped/cuda/quantized_weights.cuh"
 
 namespace tilewright::gpu::grouped {
 
@@ -60,7 +61,7 @@ class Consumer {
       ptx::pin(warp);  // or what follows from it is hoisted, and takes registers
       role_.warpgroup = warp / 4;
       Sums<kMaxTokens> sums;
-      with_constant<kMaxTokens / kStep>((tokens - 1) / kStep, [&]<int kIndex>(Constant<kIndex>) {
+      with_constant<kWidest / kStep>((tokens - 1) / kStep, [&]<int kIndex>(Constant<kIndex>) {
         multiply<(kIndex + 1) * kStep>(sums, tile, warp);
       });
       const GroupedProduct& product = params_.problem.products[tile.product];
@@ -76,6 +77,12 @@ class Consumer {
   static constexpr auto kGeometry = SharedMemory<kFamily, Weights>::kGeometry;
   static constexpr int kStep = kGeometry.width_step(), kMaxTokens = kGeometry.max_tokens;
 
+  // Scaling the sums of each block takes a second set of them. FP8 goes beyond that width where a
+  // row has one scale, which can wait for the end.
+  static constexpr int kWidestScaled = kGeometry.widest_scaled();
+  static constexpr bool kIsFp8 = Weights::kFormat == QuantizedFormat::Fp8;
+  static constexpr int kWidest = Weights::kScalesSums && !kIsFp8 ? kWidestScaled : kMaxTokens;
+
   template <int kWidth>
   using Sums = Wide<T>[1][kWidth / 2];
 
@@ -90,11 +97,28 @@ class Consumer {
   template <int kWidth>
   TW_DEVICE void multiply(Sums<kMaxTokens>& results, const Tile& tile, int warp) {
     const LoadPlan& loads = params_.loads[tile.product];
-    const typename Weights::Reader reader(warp % 4, loads);
+    const GroupedProduct& product = params_.problem.products[tile.product];
+    const typename Weights::Reader reader({product, loads, tile, role_, warp % 4});
     constexpr int kAtomPitch = kWidth * kSwizzleBytes;
-    Sums<kWidth> sums = {};
-    const int blocks = loads.blocks;
-    int block = role_.split();
+    constexpr bool kScalesBlocks = Weights::kScalesSums && kWidth <= kWidestScaled;
+    Sums<kWidth> sums = {}, scaled = {};
+    float row_scales[] = {1, 1};
+    const int end = loads.first_block() + loads.blocks;
+    int block = loads.first_block() + role_.split();
+
+    const auto scale_sums = [&](const float (&scales)[2]) {
+      if constexpr (kScalesBlocks) {
+        Multiplier<kFamily>::end_stage(sums);
+        if (kIsFp8 && product.token_scales.data != nullptr) scale_tokens(sums[0], tile, block);
+#pragma unroll
+        for (int i = 0; i < kWidth / 2; ++i) {
+          scaled[0][i] = fmaf(sums[0][i], scales[i / 2 % 2], scaled[0][i]);
+          sums[0][i] = 0;
+        }
+      } else {
+        row_scales[0] = scales[0], row_scales[1] = scales[1];
+      }
+    };
 #pragma unroll 1
     do {
       pipeline_.wait_full();
@@ -111,12 +135,31 @@ class Consumer {
           [&](unsigned batch, Fragments& fragments) {
             Multiplier<kFamily>::template multiply<T, kWidth>(
                 sums[0], fragments, tokens, {batch / 2 * kAtomPitch, batch % 2 * kSteps});
-          });
-      Multiplier<kFamily>::end_stage(sums);
+          },
+          scale_sums);
+      if constexpr (!kScalesBlocks) Multiplier<kFamily>::end_stage(sums);
       pipeline_.release();
-    } while ((block += role_.splits()) < blocks);
+    } while ((block += role_.splits()) < end);
 #pragma unroll
-    for (int i = 0; i < kMaxTokens / 2; ++i) results[0][i] = i < kWidth / 2 ? sums[0][i] : 0;
+    for (int i = 0; i < kMaxTokens / 2; ++i) {
+      results[0][i] = i >= kWidth / 2 ? 0
+                      : kScalesBlocks ? scaled[0][i]
+                                      : sums[0][i] * row_scales[i / 2 % 2];
+    }
+  }
+
+  template <class W, int kValues>
+  TW_DEVICE void scale_tokens(W (&sums)[kValues], const Tile& tile, int block) const {
+    const GroupedProduct& product = params_.problem.products[tile.product];
+    const std::int64_t k = std::int64_t{block} * kGeometry.block_k();
+    if (k >= product.gemm.k) return;
+    const Matrix& scales = product.token_scales;
+    const float* first = element_at<const float>(scales, {0, 0, tile.first_row, k / 128});
+    const int own = ptx::fresh_lane() % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) {
+      sums[i] *= first[min(i / 4 * 8 + own + i % 2, tile.tokens - 1) * scales.row_stride];
+    }
   }
 
   const Params& params_;
@@ -146,43 +189,54 @@ void launch_with(const Launch& request) {
   if constexpr (kFamily == GemmFamily::Wgmma) map_operands<Weights>(params);
   const Groups& groups = request.problem.groups;
   const auto at_most_sms = [&](std::int64_t count) {
-    return std::min<std::int64_t>(count, request.target.sm_count);
+    return std::min<std::int64_t>(count, request.target.sm_count / request.plan.slices);
   };
   const std::int64_t ctas =
       at_most_sms(at_most_sms(groups.count * ceil_div(groups.max_rows, request.plan.tile_tokens)) *
                   params.tiling.column_tiles);
   launch<grouped_kernel<kFamily, Weights>>(
-      {static_cast<unsigned>(ctas), GroupedGeometry::kThreads, request.plan.shared_bytes},
+      {dim3(ctas, request.plan.slices), GroupedGeometry::kThreads, request.plan.shared_bytes},
       request.stream, params);
 }
 
-template <GemmFamily kFamily, class T>
-void launch_nvfp4(const Launch& request) {
-  if constexpr (kFamily == GemmFamily::Wgmma) {
-    constexpr int kDeep = GroupedGeometry::kDeepAtoms;
-    if (request.plan.atoms == kDeep) return launch_with<kFamily, Nvfp4Weights<T, kDeep>>(request);
-    if (!request.problem.has_quantized_tokens()) {
-      return launch_with<kFamily, OrderedNvfp4Weights<T>>(request);
+template <GemmFamily kFamily>
+void launch_dense(const Launch& request) {
+  with_floating_type(request.problem.products[0].gemm.dtype, [&]<class T>(T) {
+    if constexpr (kIs16BitFloat<T> || kFamily == GemmFamily::Fma) {
+      launch_with<kFamily, DenseWeights<T>>(request);
     }
-  }
-  launch_with<kFamily, Nvfp4Weights<T, 2>>(request);
+  });
 }
 
-template <GemmFamily kFamily, DType kDType>
-void launch_kernel(const Launch& request) {
-  using T = ElementType<kDType>;
-  if (!request.plan.weight_format) return launch_with<kFamily, DenseWeights<T>>(request);
-  if constexpr (kIs16BitFloat<T>) {
-    switch (*request.plan.weight_format) {
-      case QuantizedFormat::Nvfp4:
-        return launch_nvfp4<kFamily, T>(request);
-      case QuantizedFormat::Mxfp4:
-      case QuantizedFormat::Fp8:
-      case QuantizedFormat::Int4:
-        throw Error("no GPU kernel reads " + std::string(name_of(*request.plan.weight_format)));
+template <GemmFamily kFamily, class Decoder>
+void launch_decoding(const Launch& request) {
+  constexpr int kAtoms = GroupedGeometry::usual_atoms(kFamily, Decoder::kFormat);
+  using InOrder = QuantizedWeights<Decoder, kAtoms, false>;
+  using Interleaved = QuantizedWeights<Decoder, kAtoms, true>;
+  if constexpr (Decoder::kScalesSums) {
+    launch_with<kFamily, InOrder>(request);
+  } else if constexpr (kFamily == GemmFamily::Wgmma) {
+    constexpr int kDeep = GroupedGeometry::kDeepAtoms;
+    if (request.plan.atoms == kDeep) {
+      return launch_with<kFamily, QuantizedWeights<Decoder, kDeep, true>>(request);
     }
+    if constexpr (Interleaved::kTakesQuantizedTokens) {
+      if (request.problem.has_quantized_tokens()) return launch_with<kFamily, Interleaved>(request);
+    }
+    launch_with<kFamily, InOrder>(request);
+  } else if constexpr (kFamily == GemmFamily::Mma || Interleaved::kTakesQuantizedTokens) {
+    launch_with<kFamily, Interleaved>(request);
+  } else {
+    launch_with<kFamily, InOrder>(request);
   }
-  throw Error("the planned kernel is not in this build");
+}
+
+template <GemmFamily kFamily, QuantizedFormat kFormat>
+void launch_quantized(const Launch& request) {
+  if (request.problem.products[0].gemm.dtype == DType::Float16) {
+    return launch_decoding<kFamily, DecoderOf<kFormat, Half>>(request);
+  }
+  launch_decoding<kFamily, DecoderOf<kFormat, BFloat16>>(request);
 }
 
 }  // namespace tilewright::gpu::grouped

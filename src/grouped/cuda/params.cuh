@@ -33,7 +33,16 @@ inline Access access_of(const Matrix& matrix, std::int64_t length, int element_b
 }
 
 inline Access access_of(const Scales& scales, std::int64_t k) {
-  if (!scales.swizzled) return access_of(scales.blocks, k / info_of(scales.format).block, 1);
+  if (scales.format != QuantizedFormat::Nvfp4) {  // ScaleWindows takes any alignment
+    const auto has_rows = [&](const Matrix& matrix, int bytes) {
+      return matrix.data == nullptr || ((matrix.col_stride == 1 || scales.per_row(k) == 1) &&
+                                        has_32_bit_pitch(matrix, bytes));
+    };
+    return has_rows(scales.blocks, size_of(scales.dtype)) && has_rows(scales.zero_points, 1)
+               ? Access::Words
+               : Access::Elements;
+  }
+  if (!scales.swizzled) return access_of(scales.blocks, scales.per_row(k), 1);
   return access_of({scales.blocks.data, 0, 1, scales.blocks.outer_stride}, 4, 1);
 }
 
@@ -42,9 +51,13 @@ struct LoadPlan {
   Access tokens;
   Access weights;
   Access scales;
-  int blocks;                ///< k-blocks: a positive multiple of the splits
+  int length;  ///< of a row of the weights: its values if dense, or else the bytes of its codes
+  int blocks;  ///< the k-blocks of a slice: a positive multiple of the splits
   bool tma_weights = false;  ///< TMA can load the weights
   bool tma_tokens = false;   ///< and the tokens too
+
+  /// Of this CTA's slice.
+  TW_DEVICE int first_block() const { return static_cast<int>(blockIdx.y) * blocks; }
 
   /// Whether the weights take the fast path.
   TW_HOST_DEVICE bool is_aligned() const {
@@ -56,6 +69,7 @@ struct LoadPlan {
 /// the epilogue stores them.
 enum class StorePath : std::uint8_t {
   Direct,       ///< as Interleaved, and straight from registers: a plain product
+  DirectFloat,  ///< the same in float32, as the sums of a slice are
   Interleaved,  ///< even and odd
   Stacked,      ///< the first 8 and the next, or the gate and up
 };
@@ -94,21 +108,24 @@ inline LoadPlan plan_loads(const GroupedProduct& product, const GroupedPlan& pla
   const bool odd_token_scales =
       product.a.quantized() &&
       (access_of(product.a, gemm.k) == Access::Elements || !has_32_bit_pitch(product.a.blocks, 1));
-  return {std::max(values(gemm.a, product.a), odd_token_scales ? Access::Words : Access::Chunks),
-          by_columns(gemm.b) && by_columns(lower)
-              ? Access::Columns
-              : std::max(values(gemm.b, product.b), values(lower, lower_scales)),
-          plan.weight_format
-              ? std::max(access_of(product.b, gemm.k), access_of(lower_scales, gemm.k))
-              : Access::Chunks,
-          static_cast<int>(
-              round_up(std::max<std::int64_t>(1, ceil_div(gemm.k, block_k)), plan.splits))};
+  return {
+      std::max(values(gemm.a, product.a), odd_token_scales ? Access::Words : Access::Chunks),
+      by_columns(gemm.b) && by_columns(lower)
+          ? Access::Columns
+          : std::max(values(gemm.b, product.b), values(lower, lower_scales)),
+      plan.weight_format ? std::max(access_of(product.b, gemm.k), access_of(lower_scales, gemm.k))
+                         : Access::Chunks,
+      static_cast<int>(plan.weight_format ? gemm.k / info_of(*plan.weight_format).codes_per_byte()
+                                          : gemm.k),
+      plan.slice_blocks(gemm.k, block_k)};
 }
 
 inline StorePath store_path_of(const GemmProblem& gemm, const LoadPlan& loads) {
   if (gemm.gated || loads.weights == Access::Columns) return StorePath::Stacked;
-  const bool direct = gemm.steps() == EpilogueSteps::None && gemm.out_dtype == gemm.dtype &&
-                      access_of(gemm.out, gemm.n, size_of(gemm.dtype)) != Access::Elements;
+  if (gemm.steps() != EpilogueSteps::None || !is_half(gemm.dtype)) return StorePath::Interleaved;
+  const Access access = access_of(gemm.out, gemm.n, size_of(gemm.out_dtype));
+  if (gemm.out_dtype == DType::Float32 && access == Access::Chunks) return StorePath::DirectFloat;
+  const bool direct = gemm.out_dtype == gemm.dtype && access != Access::Elements;
   return direct ? StorePath::Direct : StorePath::Interleaved;
 }
 

@@ -92,7 +92,7 @@ class Producer {
                  ? load_stages<AlignedWeights, typename Tokens::Aligned>(source)
                  : load_stages<typename Weights::GeneralLoader, typename Tokens::Aligned>(source);
     }
-    if constexpr (Weights::kInterleaved) {
+    if constexpr (Weights::kInterleaved && Weights::kTakesQuantizedTokens) {
       if (loads.tokens == Access::Chunks && aligned_weights) {
         return load_stages<AlignedWeights, typename Tokens::Quantized>(source);
       }
@@ -107,8 +107,9 @@ class Producer {
     constexpr bool kDenseCopies = std::is_same_v<TokenLoader, typename Tokens::Aligned> ||
                                   std::is_same_v<TokenLoader, TmaTokens<kAtoms>>;
     const bool quantized = !kDenseCopies && source.product.a.quantized();
+    const int first = source.loads.first_block(), end = first + source.loads.blocks;
 #pragma unroll 1
-    for (int block = role_.split(); block < source.loads.blocks; block += role_.splits()) {
+    for (int block = first + role_.split(); block < end; block += role_.splits()) {
       pipeline_.wait_empty();
       const Unfinished current{pipeline_.stage(), source.tile.tokens, quantized};
       tokens.load(memory_.token_tile(current.stage, role_), block);

@@ -30,8 +30,8 @@ struct TileInfo {
 template <GemmFamily kFamily, class Weights>
 class SharedMemory {
  public:
-  static constexpr auto kGeometry =
-      GroupedGeometry::of(kFamily, Weights::kAtoms, sizeof(typename Weights::Element));
+  static constexpr auto kGeometry = GroupedGeometry::of(
+      kFamily, Weights::kAtoms, sizeof(typename Weights::Element), Weights::kFormat);
 
   TW_DEVICE SharedMemory(const Params& params, std::byte* base) : params_(params), base_(base) {}
 
@@ -55,7 +55,7 @@ class SharedMemory {
 
  private:
   static constexpr int kFixedBytes = kGeometry.fixed_bytes();
-  static constexpr int kTokensAt = kGeometry.tokens_at(), kRowBytes = kGeometry.row_bytes();
+  static constexpr int kTokensAt = kGeometry.tokens_at(), kRowBytes = kGeometry.row_bytes;
 
   // The producers are at most one tile for each stage, and the one that waits for a stage, ahead of
   // the one whose epilogue still reads its slot.

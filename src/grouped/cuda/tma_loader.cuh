@@ -23,7 +23,7 @@ class TmaValues {
   TW_DEVICE void prefetch() const {
     if (!inside_ || !ptx::elect_one()) return;
     for (const CUtensorMap& half : source_.maps.halves) {
-      ptx::prefetch_box(half, origin(source_.role.split()), policy());
+      ptx::prefetch_box(half, origin(source_.loads.first_block() + source_.role.split()), policy());
     }
   }
 
@@ -117,7 +117,7 @@ void map_operands(Params& params) {
       }
       params.maps[i].halves[half] = sm90::make_tensor_map(
           rows, sm90::MapElement::Bits16, gemm.gated ? gemm.n : (gemm.n + 1 - half) / 2,
-          gemm.k / (Weights::kQuantized ? 4 : 1), groups.matrices, 1, kHalfRows, Weights::kPitch);
+          loads.length / kPerElement, groups.matrices, 1, kHalfRows, Weights::kPitch);
     }
 
     loads.tma_tokens = !Weights::kInterleaved && !product.a.quantized() &&

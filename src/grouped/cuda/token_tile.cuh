@@ -84,18 +84,17 @@ class TokenTile {
           reinterpret_cast<const std::uint8_t*>(rows + offset_of(token, kScalesChunk));
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
+        using Decoder = TokenDecoder<T>;
+        using Codes = typename Decoder::Codes;
         const auto pair =
-            TokenDecoder<T>::scales(scales[chunk_of(i & 2) / 2] | scales[chunk_of(i | 1) / 2] << 8);
-        const T scale = i % 2 == 0 ? pair.x : pair.y;
+            Decoder::scale(scales[chunk_of(i & 2) / 2] | scales[chunk_of(i | 1) / 2] << 8);
         const auto word = reinterpret_cast<const std::uint32_t*>(
             rows + offset_of(token, chunk_of(i) / 4))[chunk_of(i) % 4];
-        if constexpr (kInterleaved) {
-          chunks[i] = TokenDecoder<T>::interleaved(word, scale);
-        } else {
+        if constexpr (kInterleaved) chunks[i] = Codes::interleaved(word);
 #pragma unroll
-          for (int byte = 0; byte < 4; ++byte) {
-            chunks[i][byte] = TokenDecoder<T>::values(word, TokenDecoder<T>::selector(byte), scale);
-          }
+        for (int j = 0; j < 4; ++j) {
+          if constexpr (!kInterleaved) chunks[i][j] = Codes::pair(word, Codes::selector(j));
+          chunks[i][j] = multiply_pair(chunks[i][j], i % 2 == 0 ? pair.x : pair.y);
         }
       }
     } else {

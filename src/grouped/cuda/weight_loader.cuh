@@ -7,10 +7,6 @@
 
 namespace tilewright::gpu::grouped {
 
-/// A warpgroup's quantized weights in a stage are the codes of all its rows, then this many bytes
-/// of scales for each.
-inline constexpr int kScaleBytes = 16;
-
 inline constexpr int kHalfRows = GroupedGeometry::kRows / 2;
 
 /// A consumer warp has 16 weight rows, and the MMA gives a thread the sums of rows g and g + 8. So
@@ -38,11 +34,27 @@ struct RowHalf {
   TW_DEVICE int stage_row(unsigned row) const { return index * kHalfRows + row; }
 };
 
+/// The same rows, as a consumer warp reads them.
+struct WarpRows {
+  const GroupedProduct& product;
+  const LoadPlan& loads;
+  const Tile& tile;
+  Role role;
+  int warp;  ///< of its warpgroup
+
+  /// A lane's row within each half.
+  TW_DEVICE unsigned stage_row(unsigned lane) const { return 8 * warp + lane / 4; }
+
+  TW_DEVICE int matrix_row(unsigned lane, int half) const {
+    const bool gated = product.gemm.gated;
+    return role.first_col(tile, gated) + (gated ? stage_row(lane) : 2 * stage_row(lane) + half);
+  }
+};
+
 /// Where values of E go: dense ones, or bytes of codes. Rows stay whole and side by side, since a
 /// copy into padded rows takes three times the bandwidth of shared memory.
 template <class E, int kPitch>
 struct ValueLayout {
-  static constexpr bool kCodes = std::is_same_v<E, std::uint8_t>;
   static constexpr int kChunks = kPitch / 16;
   static constexpr int kPerChunk = 16 / sizeof(E);
   static constexpr int kPassRows = 16 / kChunks;  ///< that half a warp copies at once
@@ -51,7 +63,6 @@ struct ValueLayout {
   static TW_DEVICE int offset_of(unsigned row, int chunk) {
     return row * kPitch + 16 * (chunk ^ row * kPitch / kSwizzleBytes % kChunks);
   }
-  static TW_DEVICE int length(const TileSource& source) { return source.k() / (kCodes ? 2 : 1); }
 };
 
 template <class E, int kPitch>
@@ -70,7 +81,7 @@ class AlignedValues : ValueLayout<E, kPitch> {
     pitch_ = static_cast<unsigned>(matrix.row_stride * sizeof(E)) * half.row_step;
     offset_ = Layout::offset_of(half.stage_row(row), chunk);
     rows_left_ = half.rows_left - row;
-    blocks_ = ceil_div(Layout::length(source) / kPerChunk - chunk, kChunks);
+    blocks_ = ceil_div(source.loads.length / kPerChunk - chunk, kChunks);
   }
 
   TW_DEVICE void load(std::byte* rows, int block) const {
@@ -110,7 +121,7 @@ class GeneralValues : ValueLayout<E, kPitch> {
     const RowHalf half(source_);
     const Matrix& matrix = half.of_up ? source_.gemm().up : source_.gemm().b;
     const E* origin = element_at<const E>(matrix, {source_.tile.matrix, 0, 0, 0});
-    const int length = Layout::length(source_);
+    const int length = source_.loads.length;
 
     if (kIs16BitFloat<E> && source_.loads.weights == Access::Columns) {
       // A 128-byte row in shared memory is then all 64 rows at one k, and a half is 8 neighbouring
@@ -145,104 +156,17 @@ class GeneralValues : ValueLayout<E, kPitch> {
   const TileSource& source_;
 };
 
-/// The block scales of a lane's two rows, of which a k-block has kWords words. Only copies of 16
-/// bytes bypass L1, so where that is two k-blocks, an odd one takes the second half.
-template <QuantizedFormat kFormat, int kWords>
-class ScaleRows {
-  static constexpr FormatInfo kInfo = info_of(kFormat);
-  static constexpr int kFormatBlock = kInfo.block;
-  static_assert(kInfo.bits == 4 && kInfo.block == 16 && size_of(kInfo.scale_dtype) == 1 &&
-                    !kInfo.has_zero_points,
-                "a stage holds one word of scales for each 32 bytes of codes");
+/// Two loaders as one.
+template <class First, class Second>
+struct Both {
+  First first;
+  Second second;
 
- public:
-  static constexpr int kAt = GroupedGeometry::kRows * kWords * 4 * kFormatBlock / 2;
-
-  TW_DEVICE explicit ScaleRows(const TileSource& source, RowHalf half)
-      : scales_(half.of_up ? source.product.up : source.product.b),
-        offset_(kAt + half.stage_row(half.lane) * kScaleBytes),
-        length_(source.k() / kFormatBlock) {
-    const auto* matrix =
-        element_at<const std::uint8_t>(scales_.blocks, {source.tile.matrix, 0, 0, 0});
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const unsigned row =
-          min(half.first_row + static_cast<int>(16 * i + half.lane) * half.row_step,
-              static_cast<int>(source.gemm().n) - 1);
-      rows_[i] = matrix + (scales_.swizzled ? swizzled_scale_offset(row, 0, length_ / 4)
-                                            : row * scales_.blocks.row_stride);
-    }
-    word_step_ = scales_.swizzled ? kSwizzledWord : 4;
-    whole_ = source.loads.scales == Access::Chunks;
-  }
-
-  TW_DEVICE void load_aligned(std::byte* rows, unsigned block) const {
-    const std::uint32_t offset = ptx::shared_address(rows) + offset_;
-    if (whole_) {
-      const int first = kWords * block / 4 * 16;
-      ptx::copy_whole_async<16>(offset, rows_[0] + first, first < length_);
-      ptx::copy_whole_async<16>(offset + kSecond, rows_[1] + first, first < length_);
-      return;
-    }
-#pragma unroll
-    for (int i = 0; i < 2 * kWords; ++i) {
-      const unsigned word = kWords * block + i / 2;
-      ptx::copy_whole_async<4>(offset + i % 2 * kSecond + kWords * block % 4 * 4 + i / 2 * 4,
-                               ptx::advanced(rows_[i % 2], word, word_step_), 4 * word < length_);
-    }
-  }
-
-  TW_DEVICE void load_elements(std::byte* rows, unsigned block) const {
-    const std::int64_t stride = scales_.swizzled ? 1 : scales_.blocks.col_stride;
-#pragma unroll 1
-    for (int word = kWords * block; word < kWords * (block + 1); ++word) {
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        *reinterpret_cast<Packed<std::uint8_t, 4>*>(rows + offset_ + i * kSecond + word % 4 * 4) =
-            read_elements<4>(rows_[i] + word * stride * word_step_, stride, length_ - 4 * word);
-      }
-    }
-  }
-
- private:
-  static constexpr int kSecond = 16 * kScaleBytes;
-  static constexpr int kSwizzledWord = swizzled_scale_offset(0, 4, 0);
-
-  const Scales& scales_;
-  int offset_;
-  int length_;
-  const std::uint8_t* rows_[2];  ///< past the edge, the last one again
-  int word_step_;
-  bool whole_;
-};
-
-template <QuantizedFormat kFormat, int kWords>
-struct AlignedScales : ScaleRows<kFormat, kWords> {
-  TW_DEVICE explicit AlignedScales(const TileSource& source)
-      : ScaleRows<kFormat, kWords>(source, RowHalf(source)) {}
-
-  TW_DEVICE void load(std::byte* rows, unsigned block) const { this->load_aligned(rows, block); }
-};
-
-template <QuantizedFormat kFormat, int kWords>
-struct GeneralScales {
-  const TileSource& source;
-
-  TW_DEVICE void load(std::byte* rows, unsigned block) const {
-    ScaleRows<kFormat, kWords>(source, RowHalf(source)).load_elements(rows, block);
-  }
-};
-
-template <class Values, class BlockScales>
-struct ValuesAndScales {
-  Values values;
-  BlockScales scales;
-
-  TW_DEVICE explicit ValuesAndScales(const TileSource& source) : values{source}, scales{source} {}
+  TW_DEVICE explicit Both(const TileSource& source) : first{source}, second{source} {}
 
   TW_DEVICE void load(std::byte* rows, int block) const {
-    values.load(rows, block);
-    scales.load(rows, block);
+    first.load(rows, block);
+    second.load(rows, block);
   }
 };
 

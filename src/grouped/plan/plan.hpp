@@ -10,8 +10,9 @@ namespace tilewright {
 /// each warpgroup, and a group's rows ("tokens") lie along the side that can be narrow.
 struct GroupedGeometry {
   int max_tokens;  ///< in a stage, shared among the splits
-  int atoms;       ///< 128-byte swizzle atoms in a k-block: 1 if dense, else 2 or kDeepAtoms
+  int atoms;       ///< 128-byte swizzle atoms in a k-block: usual_atoms, or kDeepAtoms
   int element_bytes;
+  int row_bytes;  ///< of a weight row in a stage, with its scales
 
   static constexpr int kWarpgroups = 4;
   static constexpr int kWarps = 4 * kWarpgroups;
@@ -25,23 +26,42 @@ struct GroupedGeometry {
   /// delivers sooner. It also halves what stages cost to hand over. Only wgmma has such a kernel.
   static constexpr int kDeepAtoms = 4;
 
-  static constexpr GroupedGeometry of(GemmFamily family, int atoms, int element_bytes) {
-    return {family == GemmFamily::Fma                          ? 32
-            : family == GemmFamily::Mma || atoms == kDeepAtoms ? 64
-                                                               : 128,
-            atoms, element_bytes};
+  /// 128 values of a quantized row, unless two such stages would not fit in every GPU.
+  static constexpr int usual_atoms(GemmFamily family, std::optional<QuantizedFormat> format) {
+    return format && (info_of(*format).bits == 4 || family == GemmFamily::Wgmma) ? 2 : 1;
   }
+
+  /// The fewest values under one scale that a stage has room for.
+  static constexpr int shortest_block(QuantizedFormat format, int atoms) {
+    if (format == QuantizedFormat::Int4) return atoms == kDeepAtoms ? 128 : 32;
+    return format == QuantizedFormat::Fp8 ? 128 : info_of(format).block;
+  }
+
+  /// For the scales and zero points of a row.
+  static constexpr int scale_bytes(QuantizedFormat format, int atoms) {
+    return info_of(format).has_zero_points && atoms != kDeepAtoms ? 32 : 16;
+  }
+
+  static constexpr GroupedGeometry of(GemmFamily family, int atoms, int element_bytes,
+                                      std::optional<QuantizedFormat> format) {
+    return {
+        family == GemmFamily::Fma                          ? 32
+        : family == GemmFamily::Mma || atoms == kDeepAtoms ? 64
+                                                           : 128,
+        atoms, element_bytes,
+        format ? 8 * info_of(*format).bits * atoms + scale_bytes(*format, atoms) : kSwizzleBytes};
+  }
+
+  /// The most tokens of a tile that scales the sums of each block, and so holds two sets of them.
+  constexpr int widest_scaled() const { return max_tokens / 2; }
 
   /// A tile's MMAs are as wide as its tokens, rounded up to this.
   constexpr int width_step() const { return atoms == kDeepAtoms ? 8 : 16; }
 
   constexpr int block_k() const { return atoms * kSwizzleBytes / element_bytes; }
 
-  /// A row of 4-bit weights takes 32 bytes of codes for each atom, and 16 for scales.
-  constexpr int row_bytes() const { return atoms > 1 ? 32 * atoms + 16 : kSwizzleBytes; }
-
   // A stage holds the weights, then the tokens of all splits.
-  constexpr int tokens_at() const { return kWarpgroups * kRows * row_bytes(); }
+  constexpr int tokens_at() const { return kWarpgroups * kRows * row_bytes; }
   constexpr int stage_bytes(int tokens) const {
     return tokens_at() + atoms * tokens * kSwizzleBytes;
   }
@@ -60,11 +80,20 @@ struct GroupedPlan {
   /// k-blocks. More splits make more and smaller tiles, for problems that would otherwise leave SMs
   /// idle.
   int splits = 1;
+
+  /// Split-K among CTAs, where tiles are still too few. Each slice of k writes its sums to scratch
+  /// memory, and a second kernel adds them in order.
+  int slices = 1;
   int tile_rows = 0;
   int tile_tokens = 0;  ///< at most, and a power of two; a tile is as wide as its tokens need
   int stages = 0;
   std::size_t shared_bytes = 0;
   double cycles = 0;  ///< an estimate
+
+  constexpr int slice_blocks(std::int64_t k, int block_k) const {
+    const std::int64_t blocks = std::max<std::int64_t>(1, ceil_div(k, block_k));
+    return static_cast<int>(round_up(ceil_div(blocks, slices), splits));
+  }
 
   constexpr int tile_cols(const GemmProblem& gemm) const {
     return tile_rows / (gemm.gated ? 2 : 1);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "gemm/plan/planner.hpp"
+#include "grouped/plan/load.hpp"
 
 namespace tilewright::ops {
 namespace {
@@ -26,7 +27,7 @@ double stage_cycles(const GroupedPlan& plan, const Geometry& geometry, double to
       2.0 * Geometry::kWarpgroups * Geometry::kRows * geometry.block_k() * width / flops_per_cycle;
   const double token_rows = plan.splits * std::ceil(tokens / 4) * 4 * plan.atoms;
   const bool deep = plan.atoms == Geometry::kDeepAtoms;
-  const double decoding = deep ? 1750 + 3.5 * token_rows : 1400;
+  const double decoding = deep ? 1750 + 3.5 * token_rows : 700 * plan.atoms;
   // Only deep stages keep up with memory, which prefers the longer stretch of each row that splits
   // read.
   const double loading = deep ? (plan.splits == 1 ? 2330 : 2200)
@@ -34,23 +35,6 @@ double stage_cycles(const GroupedPlan& plan, const Geometry& geometry, double to
   return std::max(
       {plan.weight_format ? decoding + kExposed * multiplying : 0, multiplying, loading});
 }
-
-// Group sizes are on the device, so it takes the rows to fall on the groups at random.
-struct Load {
-  double busy_groups;
-  double rows;  ///< of a rather full one
-
-  explicit Load(const GroupedProblem& problem) {
-    const Groups& groups = problem.groups;
-    const auto count = static_cast<double>(groups.count);
-    const auto all_rows =
-        static_cast<double>(std::max<std::int64_t>(problem.products[0].gemm.m, 1));
-    busy_groups = count * (1 - std::pow(1 - 1 / count, all_rows));
-    const double mean_rows = all_rows / busy_groups;
-    rows = std::min(mean_rows + (groups.count > 1 ? std::sqrt(mean_rows) : 0),
-                    static_cast<double>(groups.max_rows));
-  }
-};
 
 double estimate_cycles(const GroupedPlan& plan, const Geometry& geometry,
                        const GroupedProblem& problem, const Load& load, const Target& target) {
@@ -62,14 +46,52 @@ double estimate_cycles(const GroupedPlan& plan, const Geometry& geometry,
   double tiles = 0, cycles = 0;
   for (int i = 0; i < problem.product_count; ++i) {
     const GemmProblem& gemm = problem.products[i].gemm;
-    const double more = load.busy_groups * token_tiles *
+    const double more = load.busy_groups * token_tiles * plan.slices *
                         static_cast<double>(ceil_div(gemm.n, plan.tile_cols(gemm)));
-    const auto stages = static_cast<double>(ceil_div(gemm.k, geometry.block_k() * plan.splits));
+    const auto stages =
+        static_cast<double>(plan.slice_blocks(gemm.k, geometry.block_k())) / plan.splits;
     tiles += more;
     cycles += more * (stages * stage_cycles(plan, geometry, tokens) + kPerTile +
                       epilogue_steps * kPerEpilogueStep * plan.splits);
   }
-  return std::ceil(tiles / target.sm_count) * cycles / tiles;
+  const int ctas = target.sm_count / plan.slices * plan.slices;
+  const double multiplying = std::ceil(tiles / ctas) * cycles / tiles;
+  if (plan.slices == 1) return multiplying;
+
+  constexpr double kPerReduction = 3500, kSumsPerCycle = 350;
+  const GemmProblem& gemm = problem.products[0].gemm;
+  return multiplying + kPerReduction +
+         static_cast<double>(gemm.m * gemm.n) * plan.slices / kSumsPerCycle;
+}
+
+// Slices need scratch memory, which a table of groups would not bound, and a plain product.
+int most_slices(const GroupedProblem& problem, const Target& target) {
+  constexpr std::int64_t kMost = 16, kShortestSlice = 512, kMostSums = 1 << 23;
+  const Groups& groups = problem.groups;
+  const GemmProblem& gemm = problem.products[0].gemm;
+  if (groups.count > 1 || groups.rows.data != nullptr || groups.indices.data != nullptr ||
+      problem.product_count > 1 || gemm.gated || gemm.k >= 1 << 30) {
+    return 1;
+  }
+  return static_cast<int>(std::min({kMost, gemm.k / kShortestSlice, kMostSums / (gemm.m * gemm.n),
+                                    std::int64_t{target.sm_count}}));
+}
+
+// Whether the main loop scales the sums of each block of k.
+bool scales_sums(const GroupedProblem& problem) {
+  return std::any_of(problem.products, problem.products + problem.product_count, [](auto& product) {
+    if (format_of(product.b) == QuantizedFormat::Fp8) {
+      return product.b.log_cols != Scales::kWholeRow || product.token_scales.data != nullptr;
+    }
+    return format_of(product.b) == QuantizedFormat::Mxfp4 && product.gemm.dtype == DType::Float16;
+  });
+}
+
+bool can_go_deep(const GroupedProblem& problem) {
+  const Scales& scales = problem.products[0].b;
+  return scales.quantized() && info_of(scales.format).bits == 4 && !scales_sums(problem) &&
+         std::int64_t{1} << scales.log_cols >=
+             Geometry::shortest_block(scales.format, Geometry::kDeepAtoms);
 }
 
 }  // namespace
@@ -79,29 +101,40 @@ std::vector<GroupedPlan> rank_grouped_plans(const GroupedProblem& problem, const
   GroupedPlan plan{.family = family_for(product.gemm.dtype, target),
                    .weight_format = format_of(product.b)};
   const Load load(problem);
+  const int slices = most_slices(problem, target);
   std::vector<GroupedPlan> plans;
+  plans.reserve(18);
   const auto add_plans = [&](int atoms, bool half_stages) {
-    const auto geometry = Geometry::of(plan.family, atoms, size_of(product.gemm.dtype));
+    const auto geometry =
+        Geometry::of(plan.family, atoms, size_of(product.gemm.dtype), plan.weight_format);
     const int stage_tokens = geometry.max_tokens / (half_stages ? 2 : 1);
-    const int stage_bytes = geometry.stage_bytes(stage_tokens);
+    const int widest = scales_sums(problem) ? geometry.widest_scaled() : stage_tokens;
     plan.atoms = atoms;
-    plan.stages = static_cast<int>(
-        std::min<std::int64_t>((target.shared_mem_per_block - geometry.fixed_bytes()) / stage_bytes,
-                               Geometry::kMostStages));
-    plan.shared_bytes = plan.stages * stage_bytes + geometry.fixed_bytes();
     const int max_splits = std::min(Geometry::kWarpgroups, stage_tokens / geometry.width_step());
     for (plan.splits = 1; plan.splits <= max_splits; plan.splits *= 2) {
       plan.tile_rows = Geometry::kWarpgroups * Geometry::kRows / plan.splits;
-      plan.tile_tokens = stage_tokens / plan.splits;
-      plan.cycles = estimate_cycles(plan, geometry, problem, load, target);
-      plans.push_back(plan);
+      plan.tile_tokens = std::min(stage_tokens / plan.splits, widest);
+      const int stage_bytes = geometry.stage_bytes(plan.splits * plan.tile_tokens);
+      plan.stages = static_cast<int>(std::min<std::int64_t>(
+          (target.shared_mem_per_block - geometry.fixed_bytes()) / stage_bytes,
+          Geometry::kMostStages));
+      plan.shared_bytes = plan.stages * stage_bytes + geometry.fixed_bytes();
+
+      // The plan as it stands, and with the best number of slices.
+      for (plan.slices = 1; plan.slices <= std::max(slices, 1); ++plan.slices) {
+        plan.cycles = estimate_cycles(plan, geometry, problem, load, target);
+        if (const char* text = std::getenv("TW_SLICES"); text && plan.slices == std::atoi(text))
+          plan.cycles /= 100;
+        if (plan.slices <= 2) plans.push_back(plan);
+        if (plan.cycles < plans.back().cycles) plans.back() = plan;
+      }
     }
   };
-  if (plan.weight_format && plan.family == GemmFamily::Wgmma) {
+  if (plan.family == GemmFamily::Wgmma && can_go_deep(problem)) {
     add_plans(Geometry::kDeepAtoms, true);  // half of the tokens leave room for one more stage
     add_plans(Geometry::kDeepAtoms, false);
   }
-  add_plans(plan.weight_format ? 2 : 1, false);
+  add_plans(Geometry::usual_atoms(plan.family, plan.weight_format), false);
   std::ranges::stable_sort(plans, {}, &GroupedPlan::cycles);
   return plans;
 }
@@ -114,6 +147,7 @@ KernelInfo describe(const GroupedPlan& plan, const GroupedProblem& problem) {
   info.name += "_grouped_";
   if (plan.weight_format) info.name.append(name_of(*plan.weight_format)).append("_");
   info.name += std::to_string(plan.tile_rows) + 'x' + std::to_string(plan.tile_tokens);
+  if (plan.slices > 1) info.name += "_split" + std::to_string(plan.slices);
   if (product.gemm.gated) info.name += "_gated";
   if (problem.product_count > 1) info.name += "_paired";
   return info;

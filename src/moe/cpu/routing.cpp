@@ -5,6 +5,7 @@
 #include "cpu/element.hpp"
 #include "cpu/parallel.hpp"
 #include "gemm/cpu/panel.hpp"
+#include "math/activation.hpp"
 
 namespace tilewright::cpu {
 namespace {
@@ -12,25 +13,62 @@ namespace {
 constexpr std::int64_t kTermsPerThread = 1 << 16;
 constexpr std::int64_t kChunkWidth = 256;
 
+// Adds a stretch of one row of `addend` to `sums`, unless it is absent.
+template <class Real>
+void add_row(const Matrix& addend, DType dtype, std::int64_t row, std::int64_t col,
+             std::int64_t count, Real* sums) {
+  if (addend.data == nullptr) return;
+  Real terms[kChunkWidth];
+  load_row({addend.data, dtype, 0, 0, addend.row_stride, addend.col_stride}, row, col, count,
+           terms);
+  for (std::int64_t index = 0; index < count; ++index) sums[index] += terms[index];
+}
+
+template <class Real>
+void store_row(const Matrix& out, DType dtype, std::int64_t row, std::int64_t col,
+               std::int64_t count, const Real* values) {
+  with_floating_type(dtype, [&]<class Out>(Out) {
+    Out* first = static_cast<Out*>(out.data) + out.offset(0, 0, row, col);
+    for (std::int64_t index = 0; index < count; ++index) {
+      first[index * out.col_stride] = static_cast<Out>(values[index]);
+    }
+  });
+}
+
+template <class Real>
+void gate_chunk(const GateProblem& problem, std::int64_t expert, std::int64_t row,
+                std::int64_t col) {
+  const ExpertGate& gate = problem.gate;
+  const std::int64_t count = std::min(kChunkWidth, problem.width - col);
+  Real* gates = static_cast<Real*>(problem.gates.data) + problem.gates.offset(0, 0, row, col);
+  Real* ups = static_cast<Real*>(problem.ups.data) + problem.ups.offset(0, 0, row, col);
+  add_row(gate.gate_bias, gate.dtype, expert, col, count, gates);
+  add_row(gate.up_bias, gate.dtype, expert, col, count, ups);
+  with_activation(problem.activation, [&](auto kind) {
+    for (std::int64_t index = 0; index < count; ++index) {
+      gate.clamp(gates[index], ups[index]);
+      gates[index] = activate<decltype(kind)::value>(gates[index]) * ups[index];
+    }
+  });
+  store_row(problem.out, gate.dtype, row, col, count, gates);
+}
+
 template <class Real>
 void combine_chunk(const CombineProblem& problem, std::int64_t token, std::int64_t col) {
   const std::int64_t count = std::min(kChunkWidth, problem.width - col);
   const Block results{problem.results.data, problem.dtype, 0, 0, problem.results.row_stride, 1};
   Real sums[kChunkWidth] = {};
   for (std::int64_t choice = 0; choice < problem.routes.top_k; ++choice) {
-    const std::int64_t row = problem.row_of(token * problem.routes.top_k + choice);
+    const std::int64_t route = token * problem.routes.top_k + choice, row = problem.row_of(route);
     if (row < 0) continue;
     Real terms[kChunkWidth];
     load_row(results, row, col, count, terms);
+    add_row(problem.bias, problem.dtype, problem.routes.ids[route], col, count, terms);
     const Real weight = problem.weight(token, choice);
     for (std::int64_t index = 0; index < count; ++index) sums[index] += weight * terms[index];
   }
-  with_floating_type(problem.out_dtype, [&]<class Out>(Out) {
-    Out* out = static_cast<Out*>(problem.out.data) + problem.out.offset(0, 0, token, col);
-    for (std::int64_t index = 0; index < count; ++index) {
-      out[index * problem.out.col_stride] = static_cast<Out>(sums[index]);
-    }
-  });
+  add_row(problem.residual, problem.dtype, token, col, count, sums);
+  store_row(problem.out, problem.out_dtype, token, col, count, sums);
 }
 
 }  // namespace
@@ -48,6 +86,20 @@ void run(const SortProblem& problem) {
     if (row < 0) continue;
     row += problem.offsets[routes.ids[route]];
     problem.row_tokens[row] = static_cast<std::int32_t>(route / routes.top_k);
+  }
+}
+
+void run(const GateProblem& problem) {
+  const auto apply = problem.gate.dtype == DType::Float64 ? gate_chunk<double> : gate_chunk<float>;
+  for (std::int64_t index = 0; index < problem.groups.count; ++index) {
+    const Group group = problem.groups[index];
+    parallel_for(group.rows, ceil_div(kTermsPerThread, problem.width), [&](auto begin, auto end) {
+      for (auto row = group.offset + begin; row < group.offset + end; ++row) {
+        for (std::int64_t col = 0; col < problem.width; col += kChunkWidth) {
+          apply(problem, group.matrix, row, col);
+        }
+      }
+    });
   }
 }
 

@@ -1,5 +1,6 @@
 // The weighted sum of each token's routes. A thread owns one vector of the result.
 #include "device/launch.cuh"
+#include "device/matrix.cuh"
 #include "device/vector.cuh"
 #include "moe/cuda/kernels.hpp"
 
@@ -30,6 +31,13 @@ __global__ void __launch_bounds__(kThreads)
   wait_for_previous_kernel();
   if (token >= problem.routes.tokens) return;
 
+  const auto add_row = [&](Packed<Wide<T>, kWidth>& to, const Matrix& addend, std::int64_t row) {
+    const auto terms =
+        widen<T>(load(element_at<const T>(addend, {0, 0, row, col}), addend.col_stride, mask));
+#pragma unroll
+    for (int j = 0; j < kWidth; ++j) to[j] += terms[j];
+  };
+
   Packed<Wide<T>, kWidth> sums{};
   for (std::int64_t first = 0; first < top_k; first += kLoadsInFlight) {
     int rows[kLoadsInFlight];
@@ -48,11 +56,15 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int i = 0; i < kLoadsInFlight; ++i) {
       if (rows[i] < 0) continue;
-      const auto terms = widen<T>(loaded[i]);
+      auto terms = widen<T>(loaded[i]);
+      if (problem.bias.data != nullptr)
+        add_row(terms, problem.bias, problem.routes.ids[token * top_k + first + i]);
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) sums[j] += weights[i] * terms[j];
     }
   }
+
+  if (problem.residual.data != nullptr) add_row(sums, problem.residual, token);
 
   const Matrix& out = problem.out;
   const std::int64_t offset = out.offset(0, 0, token, col);

@@ -14,6 +14,7 @@ from tilewright.bench.suites import (
     spectral,
     sweep,
     unedited,
+    weights,
 )
 
 # The last two import tilewright.torch, which would add to the host time of any row after them.
@@ -25,6 +26,7 @@ SUITES = (
     cholesky.SUITE,
     nvfp4.SUITE,
     attention.SUITE,
+    weights.SUITE,
     gpt2.SUITE,
     scheduler.SUITE,
     sweep.SUITE,

@@ -1,4 +1,6 @@
 // The grouped kernel's multiplication on Hopper.
+#pragma once
+
 #include "device/ptx/wgmma.cuh"
 #include "grouped/cuda/kernel.cuh"
 
@@ -34,8 +36,5 @@ struct Multiplier<GemmFamily::Wgmma> {
     ptx::pin_registers(sums);
   }
 };
-
-template void launch_kernel<GemmFamily::Wgmma, DType::Float16>(const Launch&);
-template void launch_kernel<GemmFamily::Wgmma, DType::BFloat16>(const Launch&);
 
 }  // namespace tilewright::gpu::grouped

@@ -1,4 +1,6 @@
 // The grouped kernel's multiplication by FMA, with operands and sums where mma.sync has them.
+#pragma once
+
 #include "grouped/cuda/kernel.cuh"
 
 namespace tilewright::gpu::grouped {
@@ -40,10 +42,5 @@ struct Multiplier<GemmFamily::Fma> : SynchronousMultiplier {
     }
   }
 };
-
-template void launch_kernel<GemmFamily::Fma, DType::Float32>(const Launch&);
-template void launch_kernel<GemmFamily::Fma, DType::Float16>(const Launch&);
-template void launch_kernel<GemmFamily::Fma, DType::BFloat16>(const Launch&);
-template void launch_kernel<GemmFamily::Fma, DType::Float64>(const Launch&);
 
 }  // namespace tilewright::gpu::grouped

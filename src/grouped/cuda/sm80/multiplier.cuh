@@ -1,4 +1,6 @@
 // The grouped kernel's multiplication by mma.sync.
+#pragma once
+
 #include "device/fragment_reader.cuh"
 #include "device/ptx/mma.cuh"
 #include "grouped/cuda/kernel.cuh"
@@ -25,8 +27,5 @@ struct Multiplier<GemmFamily::Mma> : SynchronousMultiplier {
     }
   }
 };
-
-template void launch_kernel<GemmFamily::Mma, DType::Float16>(const Launch&);
-template void launch_kernel<GemmFamily::Mma, DType::BFloat16>(const Launch&);
 
 }  // namespace tilewright::gpu::grouped

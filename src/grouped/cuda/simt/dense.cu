@@ -1,0 +1,7 @@
+#include "grouped/cuda/simt/multiplier.cuh"
+
+namespace tilewright::gpu::grouped {
+
+template void launch_dense<GemmFamily::Fma>(const Launch&);
+
+}  // namespace tilewright::gpu::grouped
