@@ -90,35 +90,50 @@ def products_of_any_placements(mesh):
                 assert_near(ours, theirs, 2e-6)
 
 
-def qr_over_the_batch(mesh):
-    a, b = (randn(5, 7, n, device=mesh.device_type, grad=True) for n in (4, 2))
+def linalg_over_the_batch(mesh):
+    a, b = (randn(5, 7, n, device=mesh.device_type, dtype=torch.float64, grad=True) for n in (4, 2))
     linalg, shards = tw.linalg, (spread(a, mesh, 0), spread(b, mesh, 0))
 
-    def everything(a, b):
-        h, tau = linalg.geqrf(a)
-        q, r = linalg.qr(a)
+    def without_gradients(a, b):
+        square = a[:, :4]
         return [
-            *(q, r, h, tau, *linalg.qr(a, "complete"), linalg.qr(a, "r").R),
-            linalg.householder_product(h, tau),
-            linalg.ormqr(h, tau, b),
-            linalg.solve_triangular(r, b[:, :4], upper=True),
-            linalg.lstsq(a, b),
-            linalg.lstsq(a, b[..., 0]),
-            *(linalg.eigh(a[:, :4]).eigenvalues, linalg.eigvalsh(a[:, :4], "U")),
-            *(linalg.svd(a).S, linalg.svdvals(a), *linalg.polar(a), linalg.pinv(a)),
-            *(linalg.matrix_rank(a), linalg.spd_power(a[:, :4], 2)),
+            *(*linalg.geqrf(a), *linalg.qr(a, "complete"), linalg.matrix_rank(a)),
+            *(*linalg.lu_factor_ex(a)[1:], linalg.cholesky_ex(square).info),
+            *(linalg.solve_ex(square, square).info, linalg.inv_ex(square).info),
         ]
+
+    def with_gradients(a, b):
+        square, sides, tau = a[:, :4], b[:, :4], b[:, :4, 0]
+        (q, r), (u, s, vh), (w, v) = linalg.qr(a), linalg.svd(a, False), linalg.eigh(square)
+        factor, (lu, pivots) = linalg.cholesky(tw.matmul(a.mT, a)), linalg.lu_factor(square)
+        return [
+            *(q, r, linalg.qr(a, "r").R, *linalg.qr(a.mT)),
+            *(linalg.householder_product(a, tau), linalg.ormqr(a, tau, b)),
+            linalg.solve_triangular(r, sides, upper=True),
+            *(linalg.lstsq(a, b), linalg.lstsq(a, b[..., 0])),
+            *(w, v * v, linalg.eigvalsh(square, "U"), u * u, s, vh * vh, linalg.svdvals(a)),
+            *(*linalg.polar(a), linalg.pinv(a), linalg.spd_power(square, 2)),
+            *(factor, linalg.cholesky_solve(sides, factor), linalg.cholesky_inverse(factor)),
+            *(lu, linalg.lu_factor_ex(a).LU, linalg.lu_solve(lu, pivots, sides)),
+            *(linalg.solve(square, sides), linalg.solve_ex(square, tau).result),
+            *(linalg.inv(square), linalg.det(square), *linalg.slogdet(square)),
+        ]
+
+    def everything(a, b):
+        results = with_gradients(a, b)
+        gradients = torch.autograd.grad(results, (a, b), [x.detach() for x in results])
+        return [*results, *gradients, *without_gradients(a, b)]
 
     with dtensor.debug.CommDebugMode() as collectives:
         results = everything(*shards)
     assert collectives.get_total_counts() == 0
     for ours, theirs in zip(results, everything(a, b), strict=True):
         assert ours.placements == (Shard(0),) or mesh.size() == 1
-        assert_near(ours.full_tensor(), theirs, 1e-6)
+        assert_near(ours.full_tensor(), theirs, 1e-10)
 
-    (grad,) = torch.autograd.grad(results[0].full_tensor().sum(), shards[0])
-    assert_near(grad.full_tensor(), torch.autograd.grad(linalg.qr(a).Q.sum(), a)[0], 1e-5)
-    assert_near(linalg.qr(spread(a, mesh, 1)).R.full_tensor(), linalg.qr(a).R, 1e-6)
+    (grad,) = torch.autograd.grad(linalg.qr(shards[0]).Q.full_tensor().sum(), shards[0])
+    assert_near(grad.full_tensor(), torch.autograd.grad(linalg.qr(a).Q.sum(), a)[0], 1e-10)
+    assert_near(linalg.qr(spread(a, mesh, 1)).R.full_tensor(), linalg.qr(a).R, 1e-10)
 
 
 def expert_parallel_moe(mesh):
@@ -163,7 +178,7 @@ CHECKS = [
     compiled_tensor_parallel_mlp,
     pytorchs_own_tensor_parallel_plan,
     products_of_any_placements,
-    qr_over_the_batch,
+    linalg_over_the_batch,
     expert_parallel_moe,
     a_split_bank_loads_its_own_experts,
     mistakes_are_refused,

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tilewright import _table, _torch_private
 from tilewright._axes import Axes, Term
-from tilewright.torch import _linalg  # noqa: F401  (it defines an op)
+from tilewright.torch import _linalg  # noqa: F401  (it defines ops)
 from tilewright.torch._activations import activated
 from tilewright.torch._dense import gated_forward_op, linear_op, matmul_op
 from tilewright.torch._derivative import total
@@ -217,7 +217,13 @@ _UNFUSED: dict[str, Callable[..., Any]] = {
 }
 
 _LINALG = {n for n, entry in _table.OPS.items() if entry.function.__module__ == "tilewright.linalg"}
-_INTERNAL = ("_activation_backward", "_gate_backward", "_gated_mlp_backward", "_permutation")
+_INTERNAL = (
+    "_activation_backward",
+    "_gate_backward",
+    "_gated_mlp_backward",
+    "_permutation",
+    "_band",
+)
 
 for _name in ("matmul", *_UNFUSED, *_LINALG, *_INTERNAL):
     for _kind in (_Vmap, _LegacyVmap):

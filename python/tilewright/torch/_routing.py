@@ -43,7 +43,9 @@ def route_op(entry: _table.Op, dispatch: Callable[..., Any]) -> None:
     def converted(*args: Any) -> Any:
         values = [
             None if is_optional and value is None else convert(name, value)
-            for (name, convert, is_optional), value in zip(parameters, args, strict=False)
+            for (name, convert, is_optional), value in zip(
+                parameters[: len(args)], args[: len(parameters)], strict=True
+            )
         ]
         outs = [TENSOR.convert(out_name, out) for out in args[len(values) :] if out is not None]
         return dispatch(values, outs)

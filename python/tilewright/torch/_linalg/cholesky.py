@@ -12,6 +12,7 @@ from tilewright.torch._linalg.matrices import (
     solve_right,
     times,
     transposed_if,
+    tril,
 )
 from tilewright.torch._linalg.solvers import SquareSolve
 from tilewright.torch._registry import OPS
@@ -19,13 +20,13 @@ from tilewright.torch._registry import OPS
 
 def _push_to_matrix(change: Tensor, factor: Tensor, upper: bool) -> Tensor:
     """Through A = L L^T, from the triangle that was read."""
-    half = times(transposed_if(upper, change).tril(), transposed_if(upper, factor).tril().mT)
+    half = times(tril(transposed_if(upper, change)), tril(transposed_if(upper, factor)).mT)
     return half + half.mT
 
 
 def _pull_to_factor(grad_a: Tensor, factor: Tensor, upper: bool) -> Tensor:
-    whole = times(grad_a + grad_a.mT, transposed_if(upper, factor).tril())
-    return transposed_if(upper, whole.tril())
+    whole = times(grad_a + grad_a.mT, tril(transposed_if(upper, factor)))
+    return transposed_if(upper, tril(whole))
 
 
 @derivative_of("cholesky")
@@ -44,7 +45,7 @@ class Cholesky(Derivative):
         """L times the lower triangle of L^-1 dA L^-T, with half of its diagonal."""
         lower = transposed_if(ctx.upper, saved[0])
         inner = solve_right(solve_left(lower, da, upper=False), lower.mT, upper=True)
-        return transposed_if(ctx.upper, times(lower, (inner.tril() + inner.tril(-1)) / 2))
+        return transposed_if(ctx.upper, times(lower, (tril(inner) + tril(inner, -1)) / 2))
 
     @staticmethod
     def pull_back(ctx: Any, grad: Tensor, *unused: Any) -> tuple[Tensor | None, ...]:

@@ -15,6 +15,8 @@ from tilewright.torch._linalg.matrices import (
     solve_right,
     times,
     transposed_if,
+    tril,
+    triu,
 )
 from tilewright.torch._linalg.solvers import SquareSolve
 from tilewright.torch._op import Op
@@ -33,7 +35,7 @@ def _permutation(lu: Tensor, pivots: Tensor) -> Tensor:
 
 
 def _unpacked(square: Tensor) -> tuple[Tensor, Tensor]:
-    return square.tril(-1) + identity_like(square), square.triu()
+    return tril(square, -1) + identity_like(square), triu(square)
 
 
 def _blocks(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -62,12 +64,12 @@ class LuFactor(Derivative):
         d_square, d_right, d_below = _blocks(times(_permutation(*saved).mT, da))
         lower, upper = _unpacked(square)
         x = solve_right(solve_left(lower, d_square, upper=False), upper, upper=True)
-        change = times(lower, x.tril(-1)) + times(x.triu(), upper)
+        change = times(lower, tril(x, -1)) + times(triu(x), upper)
         if m < n:
-            d_right = solve_left(lower, d_right, upper=False) - times(x.tril(-1), right)
+            d_right = solve_left(lower, d_right, upper=False) - times(tril(x, -1), right)
             change = torch.cat([change, d_right], -1)
         elif m > n:
-            d_below = solve_right(d_below, upper, upper=True) - times(below, x.triu())
+            d_below = solve_right(d_below, upper, upper=True) - times(below, triu(x))
             change = torch.cat([change, d_below], -2)
         return change, *ctx.integers
 
@@ -81,7 +83,7 @@ class LuFactor(Derivative):
             of_lower = of_lower - times(grad_right, right.mT)
         elif m > n:
             of_upper = of_upper - times(below.mT, grad_below)
-        x = of_lower.tril(-1) + of_upper.triu()
+        x = tril(of_lower, -1) + triu(of_upper)
         if m < n:
             x = torch.cat([solve_right(x, upper.mT, upper=False), grad_right], -1)
             x = solve_left(lower.mT, x, upper=True)
@@ -114,14 +116,14 @@ class LuSolve(SquareSolve):
     @staticmethod
     def push_to_matrix(ctx: Any, factors: Any, change: Tensor) -> Tensor:
         lower, upper = _unpacked(factors[0])
-        product = times(change.tril(-1), upper) + times(lower, change.triu())
+        product = times(tril(change, -1), upper) + times(lower, triu(change))
         return transposed_if(ctx.adjoint, times(_permutation(*factors), product))
 
     @staticmethod
     def pull_to_factor(ctx: Any, factors: Any, grad: Tensor) -> Tensor:
         lower, upper = _unpacked(factors[0])
         product = times(_permutation(*factors).mT, transposed_if(ctx.adjoint, grad))
-        return times(product, upper.mT).tril(-1) + times(lower.mT, product).triu()
+        return tril(times(product, upper.mT), -1) + triu(times(lower.mT, product))
 
 
 @derivative_of("solve")
@@ -187,11 +189,11 @@ def _cofactors(a: Tensor) -> Tensor:
         return a
     lu, pivots, _ = OPS["lu_factor_ex"](a)
     eps, identity = torch.finfo(a.dtype).eps, identity_like(lu)
-    largest = lu.detach().triu().abs().amax((-2, -1), keepdim=True)
+    largest = triu(lu.detach()).abs().amax((-2, -1), keepdim=True)
     is_zero_pivot = (identity > 0) & (lu == 0)
     lu = torch.where(is_zero_pivot, lu + torch.where(largest > 0, largest, 1) * eps, lu)
     # The determinant of U, and that of P, which is its sign.
-    nudged = OPS["det"](lu.triu()) * OPS["det"](_permutation(lu, pivots))
+    nudged = OPS["det"](triu(lu)) * OPS["det"](_permutation(lu, pivots))
     return nudged[..., None, None] * OPS["lu_solve"](lu, pivots, identity, True, True)
 
 

@@ -6,6 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tilewright._axes import BATCH, Axes
+from tilewright.torch._derivative import Derivative, Saved, derivative_of
+from tilewright.torch._op import Op
 from tilewright.torch._registry import OPS
 
 
@@ -45,8 +48,43 @@ def transposed_if(condition: bool, x: Tensor) -> Tensor:
     return x.mT if condition else x
 
 
+def _band(x: Tensor, lowest: int | None, highest: int | None) -> Tensor:
+    x = x if lowest is None else x.triu(lowest)
+    return (x if highest is None else x.tril(highest)).contiguous()
+
+
+# For PyTorch's `tril`, `diagonal` and the like, DTensor gathers the batch and the older vmap loops.
+_band_op = Op(
+    "_band(Tensor x, int? lowest, int? highest) -> Tensor", _band, Axes("...mn -> ...mn", BATCH)
+)
+
+
+@derivative_of("_band")
+class Band(Derivative):
+    @staticmethod
+    def run(ctx: Any, x: Tensor, *diagonals: int | None) -> Tensor:
+        ctx.diagonals = diagonals
+        return _band_op(x, *diagonals)
+
+    @staticmethod
+    def push_forward(ctx: Any, saved: Saved, dx: Tensor, *unused: Any) -> Tensor:
+        return _band_op(dx, *ctx.diagonals)
+
+    @staticmethod
+    def pull_back(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return (_band_op(grad, *ctx.diagonals),)
+
+
+def tril(x: Tensor, diagonal: int = 0) -> Tensor:
+    return _band_op(x, None, diagonal)
+
+
+def triu(x: Tensor, diagonal: int = 0) -> Tensor:
+    return _band_op(x, diagonal, None)
+
+
 def triangle(x: Tensor, upper: bool, strictly: bool = False) -> Tensor:
-    return x.triu(int(strictly)) if upper else x.tril(-int(strictly))
+    return triu(x, int(strictly)) if upper else tril(x, -int(strictly))
 
 
 def mirrored(x: Tensor, upper: bool = False) -> Tensor:
@@ -62,15 +100,12 @@ def skew_part(x: Tensor) -> Tensor:
     return (x - x.mT) / 2
 
 
-# DTensor can shard these, and not `eye`, `diagonal` or `diag_embed`.
-
-
 def identity_like(x: Tensor) -> Tensor:
-    return torch.ones_like(x).tril().triu()
+    return _band_op(torch.ones_like(x), 0, 0)
 
 
 def diagonal_of(x: Tensor) -> Tensor:
-    return x.tril().triu().sum(-1)
+    return _band_op(x, 0, 0).sum(-1)
 
 
 def as_columns(x: Tensor, vectors: bool, left: bool = True) -> Tensor:

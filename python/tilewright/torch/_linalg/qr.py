@@ -17,6 +17,8 @@ from tilewright.torch._linalg.matrices import (
     times,
     transposed_if,
     triangle,
+    tril,
+    triu,
 )
 from tilewright.torch._op import missing_gradient
 from tilewright.torch._registry import OPS
@@ -56,14 +58,14 @@ class Qr(Derivative):
         if m >= n:
             x = solve_right(da, r, upper=True)
             both = times(q.mT, x)
-            triangular = both.triu() + both.tril(-1).mT
+            triangular = triu(both) + tril(both, -1).mT
             dq, dr = x - times(q, triangular), times(triangular, r)
         else:
             x, square = times(q.mT, da), slice(m)
-            lower = solve_right(part(x, columns=square), part(r, columns=square), upper=True).tril(
-                -1
+            lower = tril(
+                solve_right(part(x, columns=square), part(r, columns=square), upper=True), -1
             )
-            dq, dr = times(q, lower - lower.mT), (x - times(lower - lower.mT, r)).triu()
+            dq, dr = times(q, lower - lower.mT), triu(x - times(lower - lower.mT, r))
         return None if ctx.mode == "r" else dq, dr
 
     @staticmethod
@@ -100,14 +102,14 @@ class _Reflection(NamedTuple):
     @classmethod
     def of(cls, h: Tensor, tau: Tensor, c: Tensor, upper: bool) -> "_Reflection":
         v, d = part(h, columns=slice(tau.shape[-1])), tau.unsqueeze(-1)
-        v = v.tril(-1) + identity_like(v)
+        v = tril(v, -1) + identity_like(v)
         n, projected = triangle(times(v.mT, v), upper, strictly=True), times(v.mT, c)
         y = solve_left(d * n, d * projected, upper=upper, unit=True)
         return cls(c, v, d, d * n, y, projected - times(n, y), upper)
 
     def push_forward(self, dh: Tensor, d_tau: Tensor, dc: Tensor) -> Tensor:
         c, v, d, system, y, z, upper = self
-        dv = part(dh, columns=slice(v.shape[-1])).tril(-1)
+        dv = tril(part(dh, columns=slice(v.shape[-1])), -1)
         half = times(dv.mT, v)
         dn = triangle(half + half.mT, upper, strictly=True)
         change = d_tau.unsqueeze(-1) * z + d * (times(dv.mT, c) + times(v.mT, dc) - times(dn, y))
@@ -118,7 +120,7 @@ class _Reflection(NamedTuple):
         w = solve_left(system.mT, -times(v.mT, grad), upper=not upper, unit=True)
         p = d * w
         grad_n = triangle(-times(p, y.mT), upper, strictly=True)
-        grad_v = (times(c, p.mT) - times(grad, y.mT) + times(v, grad_n + grad_n.mT)).tril(-1)
+        grad_v = tril(times(c, p.mT) - times(grad, y.mT) + times(v, grad_n + grad_n.mT), -1)
         grad_h = grad_v.sum_to_size(v.shape)
         if v.shape[-1] < h.shape[-1]:
             grad_h = torch.cat([grad_h, torch.zeros_like(h[..., v.shape[-1] :])], -1)
