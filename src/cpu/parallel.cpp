@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <mutex>
@@ -18,6 +19,14 @@ namespace {
 
 // Several, so that a thread that starts late or is descheduled does not hold up the rest.
 constexpr std::int64_t kRangesPerThread = 4;
+
+// Waking a thread can take as long as a small model's layer does, so one that waits stays awake for
+// a moment first.
+template <class Condition>
+void poll_briefly(const Condition& is_met) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+  while (!is_met() && std::chrono::steady_clock::now() < end) std::this_thread::yield();
+}
 
 struct Job {
   const detail::RangeBody& body;
@@ -65,6 +74,9 @@ class Pool {
 
     lock.lock();
     vacancies_ = 0;
+    lock.unlock();
+    poll_briefly([this] { return working_ == 0; });
+    lock.lock();
     helpers_left_.wait(lock, [this] { return working_ == 0; });
     busy_ = false;
   }
@@ -86,6 +98,9 @@ class Pool {
       job_->work();
       lock.lock();
       if (--working_ == 0) helpers_left_.notify_one();
+      lock.unlock();
+      poll_briefly([this] { return vacancies_ > 0; });
+      lock.lock();
     }
   }
 
@@ -95,8 +110,8 @@ class Pool {
   std::condition_variable helpers_left_;
   Job* job_ = nullptr;
   int workers_ = 0;
-  int vacancies_ = 0;
-  int working_ = 0;
+  std::atomic<int> vacancies_ = 0;  // these two change only under the lock
+  std::atomic<int> working_ = 0;
 };
 
 }  // namespace

@@ -30,10 +30,12 @@ def test_every_code_and_scale(scheme, rows, rng):
     stored = every_code_and_scale(scheme, rng)
     with np.errstate(over="ignore"):
         expected = floats(stored).T
-    expected[:, ~np.isfinite(expected).all(0)] = np.nan  # 0 times either is NaN
     q, eye = stored.on("cpu"), np.eye(256, dtype=np.float32)
     found = np.concatenate([tw.linear(eye[i : i + rows], q) for i in range(0, 256, rows)])
-    np.testing.assert_array_equal(np.where(np.isinf(found), np.nan, found), expected)
+    is_finite = np.isfinite(expected)
+    assert not np.isfinite(found[~is_finite]).any()
+    whole = is_finite.all(0)  # 0 times any other value is NaN
+    np.testing.assert_array_equal(found[:, whole], expected[:, whole])
 
 
 def test_fp8_codes_but_nan(rng):
@@ -45,7 +47,7 @@ def test_fp8_codes_but_nan(rng):
 
 @in_schemes()
 @pytest.mark.parametrize(
-    ("m", "n", "k"), [(1, 150, 2880), (7, 131, 645), (12, 3, 8300), (13, 150, 2880), (3, 5, 40)]
+    ("m", "n", "k"), [(1, 150, 2880), (7, 131, 645), (12, 3, 8300), (17, 150, 2880), (3, 5, 40)]
 )
 def test_a_layer(scheme, m, n, k, rng):
     k = scheme.fit(k)
@@ -61,7 +63,7 @@ def test_a_layer(scheme, m, n, k, rng):
 
 @given(
     st.sampled_from([*SCHEMES, "float16", "bfloat16"]),
-    st.tuples(st.integers(1, 14), st.integers(1, 140), st.integers(1, 400)),
+    st.tuples(st.integers(1, 20), st.integers(1, 140), st.integers(1, 400)),
     st.sampled_from(LAYOUTS),
     st.sampled_from(LAYOUTS),
 )

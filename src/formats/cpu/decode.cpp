@@ -25,28 +25,26 @@ void decode_octets(const QuantizedMatrices& q, Place at, std::int64_t count, Rea
 
 #ifdef __x86_64__
 
-struct Vectors {
-  __m256 of[8];
+// Stores the values of a step in order.
+template <class Order>
+struct Store {
+  float* to;
 
-  TW_AVX2_INLINE void operator()(int index, __m256 vector) { of[index] = vector; }
-
-  TW_AVX2_INLINE void store(avx2::InOrder, float* to) const {
-#pragma GCC unroll 8
-    for (int i = 0; i < 8; ++i) _mm256_storeu_ps(to + avx2::kLanes * i, of[i]);
-  }
-
-  // Each half of four vectors is a transposed square of 16 values.
-  TW_AVX2_INLINE void store(avx2::NibbleOrder, float* to) const {
-#pragma GCC unroll 2
-    for (int first = 0; first < 8; first += 4, to += 16) {
-      const __m256 ab01 = _mm256_unpacklo_ps(of[first], of[first + 1]);
-      const __m256 ab23 = _mm256_unpackhi_ps(of[first], of[first + 1]);
-      const __m256 cd01 = _mm256_unpacklo_ps(of[first + 2], of[first + 3]);
-      const __m256 cd23 = _mm256_unpackhi_ps(of[first + 2], of[first + 3]);
-      _mm256_storeu2_m128(to + 32, to, _mm256_shuffle_ps(ab01, cd01, 0x44));
-      _mm256_storeu2_m128(to + 36, to + 4, _mm256_shuffle_ps(ab01, cd01, 0xEE));
-      _mm256_storeu2_m128(to + 40, to + 8, _mm256_shuffle_ps(ab23, cd23, 0x44));
-      _mm256_storeu2_m128(to + 44, to + 12, _mm256_shuffle_ps(ab23, cd23, 0xEE));
+  TW_AVX2_INLINE void operator()(int half, const avx2::Quad& quad, __m256 scales) const {
+    if constexpr (std::is_same_v<Order, avx2::InOrder>) {
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i)
+        _mm256_storeu_ps(to + Order::col_of(4 * half + i, 0), quad[i] * scales);
+    } else {  // each half of the four vectors is a transposed square of 16 values
+      const __m256 ab01 = _mm256_unpacklo_ps(quad[0], quad[1]),
+                   ab23 = _mm256_unpackhi_ps(quad[0], quad[1]);
+      const __m256 cd01 = _mm256_unpacklo_ps(quad[2], quad[3]),
+                   cd23 = _mm256_unpackhi_ps(quad[2], quad[3]);
+      float* first = to + 16 * half;
+      _mm256_storeu2_m128(first + 32, first, _mm256_shuffle_ps(ab01, cd01, 0x44) * scales);
+      _mm256_storeu2_m128(first + 36, first + 4, _mm256_shuffle_ps(ab01, cd01, 0xEE) * scales);
+      _mm256_storeu2_m128(first + 40, first + 8, _mm256_shuffle_ps(ab23, cd23, 0x44) * scales);
+      _mm256_storeu2_m128(first + 44, first + 12, _mm256_shuffle_ps(ab23, cd23, 0xEE) * scales);
     }
   }
 };
@@ -54,11 +52,9 @@ struct Vectors {
 template <class Reader>
 TW_TARGET_AVX2 void decode_steps(const QuantizedMatrices& q, const Place& at, std::int64_t count,
                                  float* to) {
-  const Reader reader(q, {at.matrix, at.row, 0});
-  for (std::int64_t done = 0; done < count; done += avx2::kStep) {
-    Vectors vectors;
-    reader.read(at.col + done, vectors);
-    vectors.store(typename Reader::Order{}, to + done);
+  Reader reader(q, at);
+  for (Store<typename Reader::Order> store{to}; store.to < to + count; store.to += avx2::kStep) {
+    reader.read(store);
   }
 }
 
@@ -69,7 +65,7 @@ TW_TARGET_AVX2 void decode_steps(const QuantizedMatrices& q, const Place& at, st
 void decode_row(const QuantizedMatrices& q, Place at, std::int64_t count, float* to) {
   std::int64_t done = 0;
 #ifdef __x86_64__
-  if (q.packed.col_stride == 1 && has_avx2()) {
+  if (avx2::is_readable(q)) {
     done = count - count % avx2::kStep;
     formats::with_codec(q.scales.format, [&]<class Codec>(Codec) {
       decode_steps<avx2::Reader<Codec>>(q, at, done, to);

@@ -1,7 +1,7 @@
-// What the formats' AVX2 readers share. A `Reader` is made for one row of a matrix with contiguous
-// codes, and `read(col, take)` decodes the kStep values from `col` on, without the global scale. It
-// calls `take(i, vector)` for each of eight vectors, whose lanes are in the order of
-// `Reader::Order`.
+// What the formats' AVX2 readers share. A `Reader` walks along one row from a multiple of kStep,
+// and each `read(take)` decodes the next kStep values. It calls `take(half, quad, scales)` for each
+// half of them, with the values of their codes in the order of `Reader::Order`. The block scales
+// are kept apart, so that a product applies them once to a sum of four.
 #pragma once
 
 #include <immintrin.h>
@@ -17,6 +17,18 @@ namespace tilewright::cpu::avx2 {
 
 inline constexpr int kLanes = 8;
 inline constexpr int kStep = 64;
+
+using Quad = __m256[4];
+
+/// Whether a Reader can walk these rows.
+inline bool is_readable(const formats::QuantizedMatrices& q) {
+  const auto is_dense = [&](const Matrix& blocks) {
+    return blocks.data == nullptr || blocks.col_stride == 1 || q.scales.swizzled ||
+           q.scales.per_row(q.k) == 1;
+  };
+  return q.packed.col_stride == 1 && q.k <= std::int64_t{1} << Scales::kWholeRow &&
+         is_dense(q.scales.blocks) && is_dense(q.scales.zero_points) && has_avx2();
+}
 
 struct InOrder {
   static constexpr int col_of(int vector, int lane) { return kLanes * vector + lane; }
@@ -82,18 +94,22 @@ TW_AVX2_INLINE void unpack_nibbles(const std::uint8_t* codes, const CodeTables& 
                                    __m256 even_scales, __m256 odd_scales, Take& take) {
   const __m256i bytes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(codes));
   const __m256i nibble = _mm256_set1_epi8(15), upper_half = _mm256_set1_epi32(-0x10000);
+  Quad even, odd;
 #pragma GCC unroll 2
   for (int odd_k = 0; odd_k < 2; ++odd_k) {
     const __m256i index =
         _mm256_and_si256(odd_k == 0 ? bytes : _mm256_srli_epi16(bytes, 4), nibble);
     const __m256i low = _mm256_shuffle_epi8(tables.low, index);
     const __m256i high = _mm256_shuffle_epi8(tables.high, index);
-    const __m256i even = _mm256_unpacklo_epi8(low, high), odd = _mm256_unpackhi_epi8(low, high);
-    take(odd_k, _mm256_castsi256_ps(_mm256_slli_epi32(even, 16)) * even_scales);
-    take(odd_k + 2, _mm256_castsi256_ps(_mm256_and_si256(even, upper_half)) * even_scales);
-    take(odd_k + 4, _mm256_castsi256_ps(_mm256_slli_epi32(odd, 16)) * odd_scales);
-    take(odd_k + 6, _mm256_castsi256_ps(_mm256_and_si256(odd, upper_half)) * odd_scales);
+    const __m256i of_even = _mm256_unpacklo_epi8(low, high),
+                  of_odd = _mm256_unpackhi_epi8(low, high);
+    even[odd_k] = _mm256_castsi256_ps(_mm256_slli_epi32(of_even, 16));
+    even[odd_k + 2] = _mm256_castsi256_ps(_mm256_and_si256(of_even, upper_half));
+    odd[odd_k] = _mm256_castsi256_ps(_mm256_slli_epi32(of_odd, 16));
+    odd[odd_k + 2] = _mm256_castsi256_ps(_mm256_and_si256(of_odd, upper_half));
   }
+  take(0, even, even_scales);
+  take(1, odd, odd_scales);
 }
 
 /// Each format specialises it in its own folder.

@@ -27,45 +27,50 @@ class HalfReader {
   using Order = avx2::InOrder;
   static constexpr int kStepBytes = 2 * kStep;
 
-  HalfReader(const QuantizedMatrices& weights, const Place& row)
-      : values_(formats::element_at<const std::uint16_t>(weights.packed, row)) {}
+  HalfReader(const QuantizedMatrices& weights, const Place& at)
+      : values_(formats::element_at<const std::uint16_t>(weights.packed, at)) {}
 
-  const void* address(std::size_t col) const { return values_ + col; }
+  const void* address() const { return values_; }
 
   template <class Take>
-  TW_AVX2_INLINE void read(std::size_t col, Take& take) const {
-#pragma GCC unroll 8
-    for (int i = 0; i < 8; ++i) {
-      const __m128i bits = _mm_loadu_si128(reinterpret_cast<const __m128i*>(values_ + col) + i);
-      take(i, kDType == DType::Float16
-                  ? _mm256_cvtph_ps(bits)
-                  : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16)));
+  TW_AVX2_INLINE void read(Take& take) {
+#pragma GCC unroll 2
+    for (int half = 0; half < 2; ++half, values_ += kStep / 2) {
+      const avx2::Quad quad{widened(0), widened(1), widened(2), widened(3)};
+      take(half, quad, _mm256_set1_ps(1));
     }
   }
 
  private:
+  TW_AVX2_INLINE __m256 widened(int vector) const {
+    const __m128i bits = _mm_loadu_si128(reinterpret_cast<const __m128i*>(values_) + vector);
+    if constexpr (kDType == DType::Float16) return _mm256_cvtph_ps(bits);
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16));
+  }
+
   const std::uint16_t* values_;
 };
 
-// The sums of one row of weights with kRows rows of x.
+// The sums of one row of weights with kRows rows of x. Their order does not depend on kRows.
 template <int kRows>
 struct Sums {
-  static constexpr int kChains = kRows == 1 ? 4 : 2;  // enough to hide an FMA's latency
-
   const float* x;  // the current step of each row, one after another
-  __m256 of[kRows][kChains] = {};
+  __m256 of[kRows][2] = {};
 
-  TW_AVX2_INLINE void operator()(int index, __m256 weights) {
+  TW_AVX2_INLINE void operator()(int half, const avx2::Quad& quad, __m256 scales) {
 #pragma GCC unroll 4
     for (int row = 0; row < kRows; ++row) {
-      __m256& sum = of[row][(index + index / 4) % kChains];
-      sum = _mm256_fmadd_ps(weights, _mm256_loadu_ps(x + row * kStep + index * kLanes), sum);
+      const float* from = x + row * kStep + half * kStep / 2;
+      __m256 sum = quad[0] * _mm256_loadu_ps(from);
+      sum = _mm256_fmadd_ps(quad[1], _mm256_loadu_ps(from + kLanes), sum);
+      sum = _mm256_fmadd_ps(quad[2], _mm256_loadu_ps(from + 2 * kLanes), sum);
+      sum = _mm256_fmadd_ps(quad[3], _mm256_loadu_ps(from + 3 * kLanes), sum);
+      of[row][half] = _mm256_fmadd_ps(sum, scales, of[row][half]);
     }
   }
 
   TW_AVX2_INLINE float total(int row) const {
-    __m256 sum = of[row][0] + of[row][1];
-    if constexpr (kChains == 4) sum += of[row][2] + of[row][3];
+    const __m256 sum = of[row][0] + of[row][1];
     __m128 half = _mm256_castps256_ps128(sum) + _mm256_extractf128_ps(sum, 1);
     half += _mm_movehl_ps(half, half);
     return _mm_cvtss_f32(half + _mm_movehdup_ps(half));
@@ -73,8 +78,7 @@ struct Sums {
 };
 
 struct Product {
-  const float* x;  // [steps, rows, kStep], in the reader's order
-  int rows;
+  const float* x;  // for each slab of rows: [steps, its rows, kStep], in the reader's order
   std::int64_t steps;
   QuantizedMatrices weights;
   Window window;
@@ -87,15 +91,13 @@ template <class Reader, int kRows>
 TW_TARGET_AVX2 void multiply_rows(const Product& product, int first, std::int64_t begin,
                                   std::int64_t end) {
   for (std::int64_t index = begin; index < end; ++index) {
-    const Reader reader(product.weights, {0, product.window.row + index, 0});
-    Sums<kRows> sums{product.x + first * kStep};
-    const std::size_t last = product.window.col + product.steps * kStep;
-    for (std::size_t col = product.window.col; col < last; col += kStep) {
-      const auto* ahead = static_cast<const char*>(reader.address(col)) + kPrefetchBytes;
+    Reader reader(product.weights, {0, product.window.row + index, product.window.col});
+    Sums<kRows> sums{product.x + first * product.steps * kStep};
+    for (std::int64_t step = product.steps; step > 0; --step, sums.x += kRows * kStep) {
+      const auto* ahead = static_cast<const char*>(reader.address()) + kPrefetchBytes;
       __builtin_prefetch(ahead);
       if constexpr (Reader::kStepBytes > kCacheLine) __builtin_prefetch(ahead + kCacheLine);
-      reader.read(col, sums);
-      sums.x += product.rows * kStep;
+      reader.read(sums);
     }
 #pragma GCC unroll 4
     for (int row = 0; row < kRows; ++row) {
@@ -105,32 +107,49 @@ TW_TARGET_AVX2 void multiply_rows(const Product& product, int first, std::int64_
   }
 }
 
+// Calls `body(first, count)` for slabs of rows whose count is a constant.
+template <class Body>
+void for_each_slab(int rows, const Body& body) {
+  int first = 0;
+  for (; rows - first >= kRowsAtOnce; first += kRowsAtOnce)
+    body(first, std::integral_constant<int, kRowsAtOnce>{});
+  if (rows - first >= 2) body(first, std::integral_constant<int, 2>{});
+  if (rows % 2 != 0) body(rows - 1, std::integral_constant<int, 1>{});
+}
+
+void pack(const Panel<float>& a, std::int64_t steps, const std::array<std::uint8_t, kStep>& cols,
+          float* x) {
+  const std::int64_t col_stride = a.col_stride(), row_stride = a.transposed().col_stride();
+  for_each_slab(a.rows, [&](int first, int count) {
+    for (std::int64_t step = 0; step < steps; ++step) {
+      for (int row = first; row < first + count; ++row) {
+        const float* from = a.data + row * row_stride + step * kStep * col_stride;
+        for (const int col : cols) *x++ = from[col * col_stride];
+      }
+    }
+  });
+}
+
 template <class Reader>
 void multiply_steps(const Panel<float>& a, Product product) {
   const Buffer memory(product.steps * a.rows * kStep * sizeof(float), Device::cpu(), {});
   auto* x = reinterpret_cast<float*>(memory.data());
   product.x = x;
-  const std::int64_t col_stride = a.col_stride(), row_stride = a.transposed().col_stride();
-  for (std::int64_t step = 0; step < product.steps; ++step) {
-    for (int row = 0; row < a.rows; ++row) {
-      const float* from = a.data + row * row_stride + step * kStep * col_stride;
-      for (int i = 0; i < kStep; ++i)
-        *x++ = from[Reader::Order::col_of(i / kLanes, i % kLanes) * col_stride];
-    }
-  }
+  static constexpr auto kCols = [] {
+    std::array<std::uint8_t, kStep> cols{};
+    for (int i = 0; i < kStep; ++i) cols[i] = Reader::Order::col_of(i / kLanes, i % kLanes);
+    return cols;
+  }();
+  pack(a, product.steps, kCols, x);
 
   // Further rows of x come back to weights that are still in the cache.
   const std::int64_t cached = ceil_div(kWeightsPerThread / 4, product.window.cols);
   const std::int64_t grain = ceil_div(kWeightsPerThread / ceil_div(a.rows, 2), product.window.cols);
   parallel_for(product.window.rows, grain, [&](std::int64_t begin, std::int64_t end) {
     for (; begin < end; begin += cached) {
-      const std::int64_t stop = std::min(begin + cached, end);
-      int row = 0;
-      for (; a.rows - row >= kRowsAtOnce; row += kRowsAtOnce) {
-        multiply_rows<Reader, kRowsAtOnce>(product, row, begin, stop);
-      }
-      if (a.rows - row >= 2) multiply_rows<Reader, 2>(product, row, begin, stop);
-      if (a.rows % 2 != 0) multiply_rows<Reader, 1>(product, a.rows - 1, begin, stop);
+      for_each_slab(a.rows, [&](int first, auto count) {
+        multiply_rows<Reader, count>(product, first, begin, std::min(begin + cached, end));
+      });
     }
   });
 }
@@ -139,16 +158,16 @@ void multiply_steps(const Panel<float>& a, Product product) {
 
 bool decodes_in_registers(const Matrix& weights, DType dtype, const Encoding& encoding,
                           std::int64_t k) {
-  return (encoding.scales.quantized() || is_half(dtype)) && weights.col_stride == 1 && k >= kStep &&
-         has_avx2();
+  return (encoding.scales.quantized() || is_half(dtype)) && k >= kStep &&
+         avx2::is_readable({weights, encoding.scales, k});
 }
 
 void multiply_few_rows(const Panel<float>& a, const Matrix& weights, DType dtype,
                        const Encoding& encoding, const Window& window, const Panel<float>& sums,
                        bool accumulate) {
   const Product product{
-      nullptr, a.rows, window.cols / kStep, {weights, encoding.scales, encoding.k},
-      window,  sums,   accumulate};
+      nullptr, window.cols / kStep, {weights, encoding.scales, encoding.k}, window,
+      sums,    accumulate};
   if (encoding.scales.quantized()) {
     formats::with_codec(encoding.scales.format, [&]<class Codec>(Codec) {
       multiply_steps<avx2::Reader<Codec>>(a, product);

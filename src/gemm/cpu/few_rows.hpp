@@ -6,7 +6,7 @@
 
 namespace tilewright::cpu {
 
-inline constexpr std::int64_t kMostFewRows = 12;
+inline constexpr std::int64_t kMostFewRows = 16;  // from about 20, OpenBLAS repays its panels
 
 /// Whether this CPU can read those weights so. `dtype` is that of dense ones.
 bool decodes_in_registers(const Matrix& weights, DType dtype, const Encoding& encoding,

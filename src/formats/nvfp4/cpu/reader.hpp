@@ -12,22 +12,22 @@ class Reader<nvfp4::Codec> {
   using Order = NibbleOrder;
   static constexpr int kStepBytes = kStep / 2;
 
-  TW_AVX2_INLINE Reader(const formats::QuantizedMatrices& q, const formats::Place& row)
+  TW_AVX2_INLINE Reader(const formats::QuantizedMatrices& q, const formats::Place& at)
       : tables_(kCodes, kCodes),
-        codes_(q.codes_at<Codec>(row)),
-        scales_(q.scale_at<Codec>(row)),
-        stride_(q.scales.swizzled ? 1 : q.scales.blocks.col_stride),
+        codes_(q.codes_at<Codec>(at)),
+        scales_(q.scale_at<Codec>(at)),
         step_stride_(q.scales.swizzled ? swizzled_scale_offset(0, kScaleTileBlocks, 0)
-                                       : 4 * stride_) {}
+                                       : kStep / nvfp4::kBlock) {}
 
-  const void* address(std::size_t col) const { return codes_ + col / 2; }
+  const void* address() const { return codes_; }
 
   template <class Take>
-  TW_AVX2_INLINE void read(std::size_t col, Take& take) const {
-    const std::uint8_t* bits = scales_ + static_cast<std::int64_t>(col / kStep) * step_stride_;
+  TW_AVX2_INLINE void read(Take& take) {
     const auto& values = kScaleTable<Codec>;
-    unpack_nibbles(codes_ + col / 2, tables_, halves(values[bits[0]], values[bits[2 * stride_]]),
-                   halves(values[bits[stride_]], values[bits[3 * stride_]]), take);
+    unpack_nibbles(codes_, tables_, halves(values[scales_[0]], values[scales_[2]]),
+                   halves(values[scales_[1]], values[scales_[3]]), take);
+    codes_ += kStepBytes;
+    scales_ += step_stride_;
   }
 
  private:
@@ -36,7 +36,6 @@ class Reader<nvfp4::Codec> {
   CodeTables tables_;
   const std::uint8_t* codes_;
   const std::uint8_t* scales_;
-  std::int64_t stride_;
   std::int64_t step_stride_;
 };
 
