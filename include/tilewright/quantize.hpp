@@ -101,7 +101,7 @@ struct QuantizeOptions {
   /// magnitude / 2688 is written to it (1 if that magnitude is 0). In the other formats it is 1.
   bool use_global_scale = false;
 
-  /// Whether each block of a 4-bit format tries several scales, and keeps the one with the least
+  /// Whether each block of NVFP4 tries several scales, and keeps the one with the least
   /// squared error. That may clip its largest values, which the default scale is made to hold.
   bool least_error = false;
 };

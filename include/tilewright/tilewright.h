@@ -247,7 +247,7 @@ typedef struct tw_operand {
 typedef struct tw_quantize_options {
   size_t struct_size;
   int use_global_scale; /* out's global_scale is read: in TW_NVFP4, or TW_FP8 with one block */
-  int64_t least_error;  /* a 4-bit block takes the scale of least squared error, and may clip */
+  int64_t least_error;  /* a block of TW_NVFP4 takes the scale of least squared error */
 } tw_quantize_options;
 
 #define TW_QUANTIZE_OPTIONS_INIT {sizeof(tw_quantize_options), 0, 0}

@@ -28,6 +28,7 @@ from tilewright._checkpoint_layout import (
     Layout,
     Marks,
     check_layout,
+    config_in_header,
     on_host,
     placed_like,
     read_marks,
@@ -153,6 +154,8 @@ def read_weight(
     if not isinstance(prefix, str):
         raise TypeError(f"prefix is {prefix!r}; expected a layer's name")
     check_layout(layout)
+    if config is None:
+        config = config_in_header(tensors)
     schemes = config if config is None or isinstance(config, Schemes) else schemes_of(config)
     name = prefix.removesuffix(".")
     layer = _Layer(tensors, name + "." if prefix else "", schemes)

@@ -16,7 +16,7 @@ Layout = Literal["linear", "swizzled", "comfyui"]
 BLOCK = 16
 LAYER_MARK = "comfy_quant"  # a tensor of JSON beside the layer
 HEADER_LAYERS = "_quantization_metadata"  # the same JSON for each layer, in the file's header
-HEADER_CONFIG = "quantization_config"  # in the header only after ModelOpt's export for deployment
+HEADER_CONFIG = "quantization_config"  # as ModelOpt's export for deployment puts in the header
 
 _CHOICES = (
     "pass layout='linear' (scales in rows), 'swizzled' (in 128x4 tiles, as from ModelOpt's "
@@ -72,6 +72,15 @@ def read_marks(tensors: Mapping[str, Any], stem: str, codes: str, format: str = 
         return Marks(doubt=f"the header's {HEADER_LAYERS} omits the layer", doubts_nibbles=True)
     shape = _checked_settings(f"the header's {HEADER_LAYERS} for {layer}", layers[layer], format)
     return Marks(None, doubt, True, shape) if modelopt else Marks("comfyui", shape=shape)
+
+
+def config_in_header(tensors: Mapping[str, Any]) -> Any:
+    """That of compressed-tensors, which `tilewright quantize` puts in a file that has no folder."""
+    header = getattr(tensors, "metadata", None)
+    text = header.get(HEADER_CONFIG, "") if isinstance(header, Mapping) else ""
+    return (
+        _parsed(f"the header's {HEADER_CONFIG}", text) if '"compressed-tensors"' in text else None
+    )
 
 
 def in_linear_layout(

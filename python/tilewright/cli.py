@@ -15,11 +15,13 @@ from rich.table import Table
 
 import tilewright as tw
 from tilewright._checkpoint_layout import Layout
+from tilewright._formats import FORMATS
 from tilewright._run import run_program
 from tilewright._selftest import missing_tier, run_selftest
 from tilewright.bench.commands import run_bench, run_demo, select_rows
 from tilewright.bench.suites import SUITES
 from tilewright.llm._commands import USUAL_NEW_TOKENS, run_generate, run_quantize
+from tilewright.llm._quantize_dialects import DIALECTS
 
 __all__ = ["main"]
 
@@ -127,9 +129,20 @@ def _parser() -> argparse.ArgumentParser:
 
     generate = _add_generate(commands.add_parser("generate", help="continue a text with GPT-2"))
 
-    quantize = commands.add_parser("quantize", help="write a checkpoint's linear weights as NVFP4")
+    quantize = commands.add_parser("quantize", help="quantize a checkpoint's linear weights")
     quantize.add_argument("source", metavar="IN", help="a folder, a file or a name on the hub")
     quantize.add_argument("target", metavar="OUT", help="a new folder or .safetensors file")
+    quantize.add_argument("--format", choices=FORMATS, default="nvfp4", help="default: nvfp4")
+    quantize.add_argument(
+        "--dialect", choices=DIALECTS, help="default: modelopt for nvfp4, else compressed-tensors"
+    )
+    quantize.add_argument(
+        "--exclude",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="layers to leave dense, such as down_proj or 'layers.0.*'; may be repeated",
+    )
 
     for command in (demo, selftest, bench, generate):
         command.add_argument(
@@ -206,7 +219,8 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.command == "info":
         return _info(console)
     if arguments.command == "quantize":
-        return run_quantize(console, arguments.source, arguments.target)
+        options = {name: getattr(arguments, name) for name in ("format", "dialect", "exclude")}
+        return run_quantize(console, arguments.source, arguments.target, **options)
     device = _working_device(arguments.device)
     if arguments.command == "generate":
         return _generate(arguments, device)

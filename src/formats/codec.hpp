@@ -6,7 +6,7 @@
 //
 // One that `quantize_block` (quantize_blocks.hpp) serves also has:
 //
-//   kAttempts, attempt(index, ...)     the scales that a block may take, the default first
+//   scale_for(range, scales)           the scale of a block whose values have that range
 //   code_of(value, scale)              the nearest code
 #pragma once
 
@@ -32,30 +32,6 @@ struct BlockScale {
   std::uint32_t bits = 0;  ///< as stored
   float value = 1;
   int zero_point = kSymmetricZero;
-};
-
-/// Squared errors, summed in one order on the host and the device so that both choose alike.
-class SquaredError {
- public:
-  /// `rounded(value)` is what a value becomes. Errors are counted in `unit`s, which keeps their
-  /// squares in range.
-  template <class Rounded>
-  TW_HOST_DEVICE void add(const float* octet, float unit, const Rounded& rounded) {
-    TW_KEEP_LOOP_ON_HOST
-    for (int i = 0; i < kOctet; ++i) {
-      const float error = (rounded(octet[i]) - octet[i]) / unit;
-      sums_[i] = fmaf(error, error, sums_[i]);
-    }
-  }
-
-  TW_HOST_DEVICE float total() const {
-    float sum = 0;
-    for (const float part : sums_) sum += part;
-    return sum;
-  }
-
- private:
-  float sums_[kOctet] = {};
 };
 
 }  // namespace tilewright::formats

@@ -80,6 +80,10 @@ void quantize(const TensorView& x, const QuantizedView& out, const QuantizeOptio
   if (out.zero_points) {
     ops::check_output(kOp, {"x", x}, {"out.zero_points", *out.zero_points}, shapes.scales);
   }
+  if (options.least_error && out.format != QuantizedFormat::Nvfp4) {
+    throw ValueError(
+        concat("quantize: least_error is for nvfp4, and the format is ", name_of(out.format)));
+  }
   const ops::Input checked(kOp, "out", out);
   const TensorView* chosen =
       check_global_scale(x, checked, shapes.global_scale, options.use_global_scale);
@@ -118,8 +122,7 @@ void quantize(const TensorView& x, const QuantizedView& out, const QuantizeOptio
       break;
     case QuantizedFormat::Mxfp4:
     case QuantizedFormat::Int4:
-      call.launch(
-          formats::QuantizeBlocksProblem{conversion_of(kOp, values, flat), options.least_error});
+      call.launch(formats::QuantizeBlocksProblem{conversion_of(kOp, values, flat)});
       break;
   }
   staging.finish();

@@ -1,13 +1,13 @@
 // Quantizing to MXFP4 and INT4, a block of one row at a time.
 #pragma once
 
+#include <algorithm>
+
 #include "formats/matrices.hpp"
 
 namespace tilewright::formats {
 
 struct QuantizeBlocksProblem : Conversion {
-  bool least_error = false;
-
   TW_HOST_DEVICE std::int64_t blocks_per_row() const {
     return quantized.scales.per_row(quantized.k);
   }
@@ -17,12 +17,13 @@ struct QuantizeBlocksProblem : Conversion {
 template <class Body>
 void with_block_codec(QuantizedFormat format, const Body& body) {
   with_codec(format, [&]<class Codec>(Codec codec) {
-    if constexpr (requires { Codec::kAttempts; }) body(codec);
+    if constexpr (requires { &Codec::scale_for; }) body(codec);
   });
 }
 
-/// `at.col` counts blocks. `load(place, octet)` reads the dense values as floats. It reads the
-/// block again for each step, since a block may be a whole row.
+/// `at.col` counts blocks. `load(place, room)` returns an octet of the dense values as floats,
+/// which it may put in `room`. It reads the
+/// block twice, since a block may be a whole row.
 template <class Codec, class Load>
 TW_HOST_DEVICE void quantize_block(const QuantizeBlocksProblem& problem, Place at,
                                    const Load& load) {
@@ -32,51 +33,38 @@ TW_HOST_DEVICE void quantize_block(const QuantizeBlocksProblem& problem, Place a
   at.col <<= out.scales.log_cols;
   const auto for_each_octet = [&](const auto& body) {
     for (Place place = at; place.col < end; place.col += kOctet) {
-      float octet[kOctet];
-      load(place, octet);
-      body(place, octet);
+      float room[kOctet];
+      body(place, load(place, room));
     }
   };
 
-  // As integers, the largest magnitude on each side of 0.
-  Magnitude above = 0, below = 0;
+  // A float's bits are greatest as a signed integer at the top of the range, and as an unsigned one
+  // at the bottom. Infinity and NaN lie beyond both.
+  std::int32_t tops[kOctet] = {};
+  std::uint32_t bottoms[kOctet] = {};
   for_each_octet([&](const Place&, const float* octet) {
     TW_KEEP_LOOP_ON_HOST
     for (int i = 0; i < kOctet; ++i) {
-      const Magnitude magnitude = magnitude_of(octet[i]);
-      const Magnitude negative = octet[i] < 0 ? magnitude : 0, other = magnitude - negative;
-      below = negative > below ? negative : below;
-      above = other > above ? other : above;
+      tops[i] = std::max(tops[i], bits_as<std::int32_t>(octet[i]));
+      bottoms[i] = std::max(bottoms[i], bits_as<std::uint32_t>(octet[i]));
     }
   });
-  const Range range{-bits_as<float>(below), bits_as<float>(above),
-                    below < kInfinity && above < kInfinity};
-
-  BlockScale best = Codec::attempt(0, range, out.scales);
-  if (problem.least_error && range.is_finite) {
-    const float unit = best.value;
-    float least = 0;
-    for (int index = 0; index < Codec::kAttempts; ++index) {
-      const BlockScale scale = Codec::attempt(index, range, out.scales);
-      SquaredError error;
-      for_each_octet([&](const Place&, const float* octet) {
-        error.add(octet, unit, [&](float value) {
-          return Codec::value_of(Codec::code_of(value, scale), scale.zero_point) * scale.value;
-        });
-      });
-      if (index == 0 || error.total() < least) {
-        best = scale;
-        least = error.total();
-      }
-    }
+  std::int32_t top = 0;
+  std::uint32_t bottom = 0x80000000U;
+  for (int i = 0; i < kOctet; ++i) {
+    top = std::max(top, tops[i]);
+    bottom = std::max(bottom, bottoms[i]);
   }
+  Range range{bits_as<float>(bottom), bits_as<float>(top)};
+  range.is_finite = magnitude_of(range.least) < kInfinity && magnitude_of(range.most) < kInfinity;
 
-  *out.scale_at<Codec>(at) = best.bits;
-  if (out.scales.has_zero_points()) *out.zero_point_at(at) = best.zero_point;
+  const BlockScale scale = Codec::scale_for(range, out.scales);
+  *out.scale_at<Codec>(at) = scale.bits;
+  if (out.scales.has_zero_points()) *out.zero_point_at(at) = scale.zero_point;
   for_each_octet([&](const Place& place, const float* octet) {
     std::uint32_t word = 0;
     TW_KEEP_LOOP_ON_HOST
-    for (int i = 0; i < kOctet; ++i) word |= Codec::code_of(octet[i], best) << 4 * i;
+    for (int i = 0; i < kOctet; ++i) word |= Codec::code_of(octet[i], scale) << 4 * i;
     if (!range.is_finite) word = 0;  // the sign of a NaN depends on the processor
     std::uint8_t* bytes = out.codes_at<Codec>(place);
     for (int i = 0; i < 4; ++i) bytes[i * out.packed.col_stride] = word >> 8 * i;

@@ -25,7 +25,6 @@ from format_reference import (
 from support import FLOAT_DTYPES, assert_same_bits, numpy_dtype, place, poisoned, randn
 
 NEW = SCHEMES[1:]
-FOUR_BITS = [NVFP4, MXFP4, *INT4]
 
 
 def values_of(q, dtype="float64"):
@@ -118,8 +117,7 @@ def test_int4_is_within_half_a_step_and_wastes_no_codes(scheme, dtype, device, r
 
 
 @in_schemes(NEW)
-@pytest.mark.parametrize("least_error", [False, True])
-def test_what_a_format_holds_is_kept(scheme, least_error, device, rng):
+def test_what_a_format_holds_is_kept(scheme, device, rng):
     stored = drawn(rng, scheme, (130, 256))
     stored.codes[:, 0::32], stored.codes[:, 1::32] = (0x7E, 0) if scheme in FP8 else (0, 15)
     zeros = None if stored.zero_points is None else stored.zero_points % 16
@@ -128,33 +126,26 @@ def test_what_a_format_holds_is_kept(scheme, least_error, device, rng):
         scales = scales.astype(ml_dtypes.bfloat16).astype(scales.dtype)
     values = Stored(scheme, stored.codes, scales, zeros).values
     x = place(values.astype(np.float32), device)
-    q = tw.quantize(x, **scheme.options(256), least_error=least_error)
+    q = tw.quantize(x, **scheme.options(256))
     np.testing.assert_array_equal(values_of(q), values)
 
 
-@in_schemes(FOUR_BITS)
-def test_least_error_is_worse_in_no_block_and_better_in_all(scheme, device, rng):
-    x = uneven(rng, (16, 1024))
-    usual, least = (
-        (
-            (values_of(tw.quantize(place(x, device), **scheme.options(1024), least_error=flag)) - x)
-            ** 2
-        )
-        .reshape(-1, scheme.cols or 1024)
-        .sum(-1)
-        for flag in (False, True)
-    )
+@pytest.mark.parametrize("size", [1e-30, 1, 1e30])
+def test_least_error_is_worse_in_no_block_and_better_in_all(size, device, rng):
+    x = uneven(rng, (16, 1024)) * np.float32(size)
+    x[3] = 0
+    errors = [values_of(tw.quantize(place(x, device), least_error=on)) - x for on in (False, True)]
+    usual, least = ((error**2).reshape(-1, 16).sum(-1) for error in errors)
     assert (least <= usual * 1.0001).all()
-    assert least.sum() < usual.sum() * (0.999 if scheme == MXFP4 else 0.95)
+    assert least.sum() < usual.sum() * 0.8
 
 
 @pytest.mark.gpu
 @in_schemes()
-@pytest.mark.parametrize("least_error", [False, True])
-def test_the_gpu_gives_the_bits_of_the_cpu(scheme, least_error, rng):
+def test_the_gpu_gives_the_bits_of_the_cpu(scheme, rng):
     x = uneven(rng, (2, 130, 2880), "bfloat16")
     x[0, 1, 5], x[0, 2, 700], x[1, 3] = np.nan, -np.inf, 0
-    options = {**scheme.options(2880), "least_error": least_error}
+    options = {**scheme.options(2880), "least_error": scheme == NVFP4}
     cpu, gpu = (stored_of(tw.quantize(place(x, d), **options), scheme) for d in ("cpu", "cuda"))
     for theirs, ours in zip(cpu[1:], gpu[1:], strict=True):
         if theirs is not None:
@@ -179,9 +170,8 @@ def test_what_is_not_finite_spoils_only_its_block(scheme, bad, device, rng):
 @pytest.mark.parametrize("size", [0, 1e-36, 1e-20, 1e20, 5e37])
 def test_values_of_any_size(scheme, size, device, rng):
     x = randn(rng, (4, 128), scale=size)
-    for least_error in (False, True):
-        q = tw.quantize(place(x, device), **scheme.options(128), least_error=least_error)
-        assert np.linalg.norm(values_of(q) - x) <= 0.14 * np.linalg.norm(x.astype(np.float64))
+    q = tw.quantize(place(x, device), **scheme.options(128))
+    assert np.linalg.norm(values_of(q) - x) <= 0.14 * np.linalg.norm(x.astype(np.float64))
 
 
 @in_schemes(NEW)
@@ -229,6 +219,7 @@ def test_stacks_copies_and_pickles_keep_the_format(scheme, library, rng):
         (64, {"format": "fp8", "block": 128}, TypeError, "block is 128"),
         (64, {"block": (1, 32)}, ValueError, r"expected \(1, 16\) for nvfp4"),
         (64, {"format": "fp8", "zero_points": True}, ValueError, "zero_points .* fp8 has none"),
+        (64, {"format": "int4", "least_error": True}, ValueError, "least_error is for nvfp4"),
         (64, {"format": "fp8", "global_scale": 2.0}, ValueError, "global.scale is given"),
         (64, {"format": "mxfp4", "global_scale": 2.0}, ValueError, "global.scale is given"),
     ],

@@ -207,10 +207,10 @@ class TestQuantize:
         assert snapshot(root) == before
 
     def test_an_interruption_leaves_nothing(self, run, folder, monkeypatch):
-        def interrupt(weight, global_scale):
+        def interrupt(*arguments):
             raise KeyboardInterrupt
 
-        monkeypatch.setattr(_quantize, "quantize", interrupt)
+        monkeypatch.setattr(_quantize.Encoding, "parts", interrupt)
         assert run("quantize", folder, folder.with_name("out"))[0] == 130
         assert os.listdir(folder.parent) == ["model"]
 

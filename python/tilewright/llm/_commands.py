@@ -75,8 +75,8 @@ def _speed(times: list[float]) -> str:
     return f"{len(tokens)} new tokens, the first in {first:.3f} s, then {rate:.1f} tokens/s"
 
 
-def run_quantize(console: Console, source: str, target: str) -> int:
-    conversion = Conversion(source, target)
+def run_quantize(console: Console, source: str, target: str, **options: Any) -> int:
+    conversion = Conversion(source, target, **options)
     sizes = {name: conversion.tensors.tensor_info(name).nbytes for name in conversion.tensors}
     columns = BarColumn(), DownloadColumn(), TextColumn("{task.description}", markup=False)
     with Progress(
@@ -89,7 +89,8 @@ def run_quantize(console: Console, source: str, target: str) -> int:
     for note in conversion.notes:
         console.print(note, markup=False, emoji=False, highlight=False, soft_wrap=True)
     console.print(
-        f"{conversion.target}: {len(conversion.layers)} layers in NVFP4, "
+        f"{conversion.target}: {len(conversion.layers)} layers in "
+        f"{conversion.encoding.format.upper()}, "
         f"{len(conversion.dense_layers)} left dense; {decimal(written)} from "
         f"{decimal(sum(sizes.values()))}",
         soft_wrap=True,

@@ -1,19 +1,17 @@
-"""Writing a checkpoint's linear weights as NVFP4, under NVIDIA ModelOpt's names."""
+"""Writing a checkpoint's linear weights in a quantized format."""
 
 from __future__ import annotations
 
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright._checkpoint import BLOCK_SCALES, MODELOPT
-from tilewright._checkpoint_layout import BLOCK, HEADER_CONFIG, HEADER_LAYERS
+from tilewright._checkpoint_layout import HEADER_CONFIG, HEADER_LAYERS
 from tilewright.llm import _side_files
 from tilewright.llm._files import (
     CONFIG,
@@ -25,10 +23,10 @@ from tilewright.llm._files import (
     require,
     resolve,
 )
+from tilewright.llm._quantize_dialects import Encoding
 from tilewright.llm._quantize_plan import Plan, sign_of_quantization
 from tilewright.llm._safetensors import load_safetensors
 from tilewright.llm._staging import check_target, staged
-from tilewright.ops import quantize
 
 _MODELOPT_CONFIG = "hf_quant_config.json"
 _LARGEST_VALUE = np.float32(6 * 448)  # the largest code times the largest block scale
@@ -39,7 +37,15 @@ _SHARED_RANGE = 448 * 2**6
 class Conversion:
     """Checks all that it can when it is made, and writes nothing before `write`."""
 
-    def __init__(self, source: Location, target: Location) -> None:
+    def __init__(
+        self,
+        source: Location,
+        target: Location,
+        format: str = "nvfp4",
+        dialect: str | None = None,
+        exclude: Sequence[str] = (),
+    ) -> None:
+        encoding = Encoding.named(format, dialect)
         self.target = Path(target).expanduser()
         self._is_one_file = self.target.suffix == ".safetensors"
         check_target(self.target, self._is_one_file)
@@ -51,16 +57,24 @@ class Conversion:
         if sign := self._sign_of_quantization(found.is_dir()):
             raise ValueError(f"{source} is quantized already: {sign}")
 
-        plan = Plan(self.tensors, self._config or {})
+        plan = Plan(self.tensors, self._config or {}, encoding.k_multiple, exclude)
         self.layers, self.dense_layers = plan.layers, plan.dense_layers
         #: What the user should be told, a line each.
         self.notes = [f"{name} stays dense: {reason}" for name, reason in plan.passed_over.items()]
         if not self.layers:
             raise ValueError(
                 f"{source} has no linear weight to quantize; expected a matrix named LAYER.weight "
-                f"whose inputs number a multiple of {BLOCK}"
+                f"whose inputs number a multiple of {encoding.k_multiple}"
+                + " and which is not excluded" * bool(exclude)
                 + "".join(f". {note}" for note in self.notes[:1])
             )
+        matrices = self.layers.values()
+        self.encoding = encoding.fitted({each.values(self.tensors).shape[1] for each in matrices})
+        if encoding.dialect == "compressed-tensors":
+            if any(each.is_transposed for each in matrices):
+                self.notes.append("transformers cannot load this: compressed-tensors has no Conv1D")
+            if format == "nvfp4" and any(".experts." in layer for layer in self.layers):
+                self.notes.append("transformers misreads the experts: it drops their global scales")
         self._groups = plan.scale_groups()
         self._largest: dict[str, float] = {}
         self._layers_in: dict[str, list[str]] = {}
@@ -111,13 +125,16 @@ class Conversion:
                 largest = np.float32(np.abs(matrix.values(self.tensors)).max())
             if not np.isfinite(largest):
                 raise ValueError(
-                    f"{matrix.tensor} holds NaN or an infinity, which NVFP4 cannot store"
+                    f"{matrix.tensor} holds NaN or an infinity, which cannot be quantized"
                 )
             self._largest[layer] = float(largest)
         return self._largest[layer]
 
     def _global_scale(self, layer: str) -> float | None:
-        """None where the layer's own largest value sets it."""
+        """None where the layer's own largest value sets it, and in formats that have none."""
+        if self.encoding.format != "nvfp4":
+            self._largest_magnitude(layer)  # which checks it
+            return None
         leader = max(self._groups[layer], key=self._largest_magnitude)
         own, largest = self._largest[layer], self._largest[leader]
         if 0 < own < largest / _SHARED_RANGE:
@@ -132,13 +149,11 @@ class Conversion:
     def _converted(self, name: str) -> dict[str, NDArray[Any]]:
         if name not in self._layers_in:
             return {name: self.tensors[name]}
-        converted = {}
+        converted: dict[str, NDArray[Any]] = {}
         for layer in self._layers_in[name]:
             weight = self.layers[layer].values(self.tensors)
-            q = quantize(weight, global_scale=self._global_scale(layer))
-            converted[f"{layer}.{MODELOPT.packed}"] = q.packed
-            converted[f"{layer}.{BLOCK_SCALES}"] = q.scales.view(ml_dtypes.float8_e4m3fn)
-            converted[f"{layer}.{MODELOPT.global_scale}"] = np.asarray(q.global_scale, np.float32)
+            parts = self.encoding.parts(weight, self._global_scale(layer))
+            converted |= {f"{layer}.{part}": array for part, array in parts.items()}
         return converted
 
     def _write_file(
@@ -152,6 +167,9 @@ class Conversion:
         metadata = {"format": "pt", **self.tensors.metadata}
         for untrue in ("total_size", HEADER_CONFIG, HEADER_LAYERS):
             metadata.pop(untrue, None)
+        if self.encoding.format == "int4" and (self._is_one_file or self._config is None):
+            # No config.json will say what its words hold.
+            metadata[HEADER_CONFIG] = json.dumps(self.encoding.config(self.dense_layers))
 
         path.touch()
         usual_mode = path.stat().st_mode
@@ -181,13 +199,10 @@ class Conversion:
         if self._config is None:
             return
         # A head that is the embedding is in no file, but loaders make a layer of it.
-        is_tied = self._config.get("tie_word_embeddings") and "lm_head.weight" not in self.tensors
-        scheme = {
-            "quant_method": "modelopt",
-            "quant_algo": "W4A16_NVFP4",
-            "group_size": BLOCK,
-            "ignore": self.dense_layers + ["lm_head"] * bool(is_tied),
-        }
+        # compressed-tensors would take it for quantized even where tying is only the default.
+        may_tie = self._config.get("tie_word_embeddings", self.encoding.dialect != "modelopt")
+        is_tied = may_tie and "lm_head.weight" not in self.tensors
+        scheme = self.encoding.config(self.dense_layers + ["lm_head"] * bool(is_tied))
         _write_json(folder / CONFIG, {**self._config, "quantization_config": scheme})
 
 

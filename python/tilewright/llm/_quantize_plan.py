@@ -1,18 +1,19 @@
-"""Which tensors of a checkpoint become NVFP4 layers, and which of those share a global scale."""
+"""Which tensors of a checkpoint become quantized layers, and which share a global scale."""
 
 from __future__ import annotations
 
+import fnmatch
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from tilewright._checkpoint import EXPERT_PROJECTIONS, parts_of
-from tilewright._checkpoint_layout import BLOCK
 from tilewright.llm._safetensors import SafeTensorsFile
 
 _FLOATS = ("float64", "float32", "float16", "bfloat16")
+_LEAST_SIDE = 16  # of a matrix that is worth a remark
 
 # Tables that are looked up, heads, which are often one of them, and the routers of experts.
 _KEPT_DENSE = re.compile(
@@ -61,8 +62,16 @@ class Matrix(NamedTuple):
 
 
 class Plan:
-    def __init__(self, tensors: SafeTensorsFile, config: dict[str, Any]) -> None:
-        self._tensors, self._config = tensors, config
+    def __init__(
+        self,
+        tensors: SafeTensorsFile,
+        config: dict[str, Any],
+        k_multiple: int,
+        exclude: Sequence[str] = (),
+    ) -> None:
+        self._tensors, self._config, self._k_multiple = tensors, config, k_multiple
+        self._exclude = {pattern: _compiled(pattern) for pattern in exclude}
+        self._unmatched = dict.fromkeys(exclude)
         size = config.get("vocab_size")
         if size is not None and not (isinstance(size, int | float) and size % 1 == 0):
             raise ValueError(f"config.json has vocab_size {size!r}; expected a whole number")
@@ -71,6 +80,16 @@ class Plan:
         self.passed_over: dict[str, str] = {}  # weights that one would expect to shrink, and why
         for name in tensors:
             self._decide(name)
+        for pattern in self._unmatched:
+            example = f", such as {next(iter(self.layers))}" if self.layers else ""
+            raise ValueError(f"--exclude {pattern!r} matches no layer{example}")
+
+    def _is_excluded(self, layer: str, *aliases: str) -> bool:
+        names = layer, f"{layer}.weight", *aliases
+        matching = [p for p, regex in self._exclude.items() if any(map(regex.search, names))]
+        for pattern in matching:
+            self._unmatched.pop(pattern, None)
+        return bool(matching)
 
     def scale_groups(self) -> dict[str, list[str]]:
         """For each layer, all that share its global scale."""
@@ -94,7 +113,7 @@ class Plan:
             self._decide_bank(name, module, kind)
         elif len(info.shape) in (2, 3) and not (_KEPT_DENSE.search(name) or "bias" in kind):
             is_bank = len(info.shape) == 3 and _OF_EXPERTS.search(name)
-            if is_bank or min(info.shape[-2:]) >= BLOCK:
+            if is_bank or min(info.shape[-2:]) >= _LEAST_SIDE:
                 self._pass_over(name, "its name does not tell which axis is the input")
 
     def _decide_matrix(self, name: str, layer: str) -> None:
@@ -102,19 +121,32 @@ class Plan:
         matrix = Matrix(name, is_transposed=is_gpt2 and bool(_GPT2_PROJECTION.search(layer)))
         outputs, inputs = matrix.values(self._tensors).shape
         is_table = outputs == self._config.get("vocab_size") and not _IN_A_BLOCK.search(layer)
-        if _KEPT_DENSE.search(layer) or is_table or not outputs or not inputs or inputs % BLOCK:
+        if (
+            self._is_excluded(layer)
+            or _KEPT_DENSE.search(layer)
+            or is_table
+            or not outputs * inputs
+        ):
             self.dense_layers.append(layer)
+            return
+        if inputs % self._k_multiple:
+            self.dense_layers.append(layer)
+            self.passed_over[name] = f"its {inputs} inputs are not a multiple of {self._k_multiple}"
             return
         for part in parts_of(self._tensors, f"{layer}."):
             if part not in ("weight", "bias"):
                 raise ValueError(
                     f"{name} has {layer}.{part} beside it, which may change what the layer "
-                    "computes, and has no place beside an NVFP4 weight; merge it into the weight"
+                    "computes, and has no place beside a quantized weight; merge it into the weight"
                 )
         self.layers[layer] = matrix
 
     def _decide_bank(self, name: str, module: str, kind: str) -> None:
-        if reason := self._fault_of_banks(module):
+        # A layer's experts stay dense together, since no loader takes some of their banks.
+        banks = (f"{module}.{bank}" for bank in ("gate_up_proj", *EXPERT_PROJECTIONS[0]))
+        if self._is_excluded(module, *banks):
+            self._pass_over(name, "its experts are excluded")
+        elif reason := self._fault_of_banks(module):
             self._pass_over(name, reason)
         else:
             self.layers.update(self._experts(name, module, kind))
@@ -130,8 +162,8 @@ class Plan:
         count, hidden, intermediate = down.shape
         if gate_up.shape != (count, 2 * intermediate, hidden) or 0 in down.shape:
             return "its experts' banks are not [E, 2 I, H] and [E, H, I]"
-        if hidden % BLOCK or intermediate % BLOCK:
-            return f"its experts' sizes are not multiples of {BLOCK}"
+        if hidden % self._k_multiple or intermediate % self._k_multiple:
+            return f"its experts' sizes are not multiples of {self._k_multiple}"
         return None
 
     def _experts(self, name: str, module: str, kind: str) -> Iterator[tuple[str, Matrix]]:
@@ -149,6 +181,18 @@ class Plan:
         is_bank = _OF_EXPERTS.search(module) and len(self._tensors.tensor_info(name).shape) == 3
         if is_bank and module not in self.dense_layers:
             self.dense_layers.append(module)
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """A shell pattern for some neighbouring parts of a name; or after "re:", as in the configs of
+    compressed-tensors, a regular expression for its start."""
+    if not pattern.startswith("re:"):
+        parts = fnmatch.translate(pattern.strip(".")).removesuffix(r"\Z").removesuffix(r"\z")
+        return re.compile(rf"(^|\.){parts}($|\.)")
+    try:
+        return re.compile(f"^(?:{pattern.removeprefix('re:')})")
+    except re.error as error:
+        raise ValueError(f"--exclude {pattern!r} is no regular expression: {error.msg}") from None
 
 
 def sign_of_quantization(tensors: SafeTensorsFile) -> str | None:

@@ -25,7 +25,7 @@ def quantize(
     "tensor", which is each matrix. INT4 takes (1, 128), its default, (1, 32), (1, 64) or (1, K),
     and is asymmetric with `zero_points`. `global_scale` fixes that of NVFP4, which is otherwise
     each matrix's largest magnitude / 2688, or the one scale of FP8 by "tensor". With `least_error`,
-    each block of a 4-bit format tries several scales, and may clip its largest values.
+    each block of NVFP4 tries several scales, and may clip its largest values.
 
     >>> q = tw.quantize(np.ones((4, 32), np.float32))
     >>> q.format, q.shape, q.packed.shape, q.scales.shape

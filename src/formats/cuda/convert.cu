@@ -40,6 +40,7 @@ __global__ void __launch_bounds__(kThreads)
   if (item_index() >= blocks.count) return;
   formats::quantize_block<Codec>(problem, blocks[item_index()], [&](const Place& at, auto& octet) {
     widen_octet<T>(load_octet<T>(problem.dense, at, kOctet), octet);
+    return static_cast<const float*>(octet);
   });
 }
 

@@ -39,7 +39,6 @@ TW_HOST_DEVICE int nearest_between(float value, int least, int most) {
 
 struct Codec {
   static constexpr auto kFormat = QuantizedFormat::Int4;
-  static constexpr int kAttempts = 8;
   using ScaleBits = std::uint16_t;
 
   TW_HOST_DEVICE static float scale_of(ScaleBits bits, DType dtype) {
@@ -49,20 +48,17 @@ struct Codec {
     return decode_value(code, zero_point);
   }
 
-  /// The first holds the whole range, and each of the others a 32nd less of it.
-  TW_HOST_DEVICE static formats::BlockScale attempt(int index, formats::Range range,
-                                                    const Scales& scales) {
+  /// The least that holds the whole range.
+  TW_HOST_DEVICE static formats::BlockScale scale_for(formats::Range range, const Scales& scales) {
     constexpr std::uint32_t kNanInBoth = 0x7FC0;
     if (!range.is_finite) return {kNanInBoth, decode_scale(kNanInBoth, scales.dtype)};
-    const float kept = 1 - static_cast<float>(index) / 32;
     // Halves, whose difference cannot overflow.
-    const float whole = scales.has_zero_points() ? (range.most / 2 - range.least / 2) / 7.5F
-                                                 : fmaxf(range.most / 7, range.least / -8);
-    const float wanted = whole * kept;
+    const float wanted = scales.has_zero_points() ? (range.most / 2 - range.least / 2) / 7.5F
+                                                  : fmaxf(range.most / 7, range.least / -8);
     formats::BlockScale scale{scale_above(wanted > 0 ? wanted : 1, scales.dtype)};
     scale.value = decode_scale(scale.bits, scales.dtype);
     if (scales.has_zero_points()) {
-      scale.zero_point = nearest_between(range.least * -kept / scale.value, 0, 15);
+      scale.zero_point = nearest_between(-range.least / scale.value, 0, 15);
     }
     return scale;
   }

@@ -19,21 +19,18 @@ TW_HOST_DEVICE float decode_scale(std::uint8_t byte) {
 
 struct Codec {
   static constexpr auto kFormat = QuantizedFormat::Mxfp4;
-  static constexpr int kAttempts = 3;
   using ScaleBits = std::uint8_t;
 
   TW_HOST_DEVICE static float scale_of(ScaleBits bits, DType) { return decode_scale(bits); }
   TW_HOST_DEVICE static float value_of(std::uint32_t code, int) { return decode_value(code); }
 
-  /// The first puts the largest magnitude between 3.5 and 7, so that saturating at 6 costs no more
-  /// than rounding 5 does. The others are its neighbours.
-  TW_HOST_DEVICE static formats::BlockScale attempt(int index, formats::Range range,
-                                                    const Scales&) {
+  /// It puts the largest magnitude between 3.5 and 7, so that saturating at 6 costs no more than
+  /// rounding 5 does.
+  TW_HOST_DEVICE static formats::BlockScale scale_for(formats::Range range, const Scales&) {
     if (!range.is_finite) return {kNanScale, decode_scale(kNanScale)};
     constexpr int kLargest = 127 + 125;  // under which the code for 6 is still a float32
     const formats::Magnitude largest = formats::magnitude_of(fmaxf(range.most, -range.least));
-    const int wanted =
-        static_cast<int>((largest + (1U << 21)) >> 23) - 2 + (index == 2 ? -1 : index);
+    const int wanted = static_cast<int>((largest + (1U << 21)) >> 23) - 2;
     const std::uint8_t bits = wanted < 0 ? 0 : wanted > kLargest ? kLargest : wanted;
     return {bits, decode_scale(bits)};
   }

@@ -43,14 +43,15 @@ TW_HOST_DEVICE std::uint8_t scale_of_least_error(const float (&values)[kBlock], 
   const float usual_unit = decode_scale(usual) * global_scale;
   const auto error_of = [&](int scale) {
     const float unit = decode_scale(scale) * global_scale;
-    formats::SquaredError error;
-    for (int first = 0; first < kBlock; first += formats::kOctet) {
-      error.add(values + first, usual_unit, [unit](float value) {
-        // As an FMA, so that no compiler fuses it with the subtraction that follows.
-        return fmaf(decode_value(E2M1::encode(value / unit)), unit, 0);
-      });
+    // FMAs in a fixed order, so that the host and the device choose alike. Counting in units keeps
+    // the squares in range.
+    float errors[kBlock], sum = 0;
+    TW_KEEP_LOOP_ON_HOST
+    for (int i = 0; i < kBlock; ++i) {
+      errors[i] = fmaf(decode_value(E2M1::encode(values[i] / unit)), unit, -values[i]) / usual_unit;
     }
-    return error.total();
+    for (const float error : errors) sum = fmaf(error, error, sum);
+    return sum;
   };
   int best = usual;
   float least = error_of(usual);
