@@ -51,7 +51,7 @@ OTHERS = {
     "reflectors": reflectors,
     "one triangle": one_triangle,
     "complete": lambda a, b: (linalg.qr(b, "complete"), linalg.svd(b).Vh ** 2),
-    "singular": lambda a, b: (scipy.lu_factor(a.at[1, :, 2].set(0)), linalg.det(a.at[1].set(0))),
+    "singular": lambda a, b: (scipy.lu_factor(a.at[1, :, -1].set(0)), linalg.det(a.at[1].set(0))),
     "failure": lambda a, b: linalg.cholesky(spd(a).at[1, 3, 3].set(-1)),
 }
 
@@ -77,6 +77,16 @@ def test_results_and_gradients_are_those_of_jax(name, jax_device, everywhere, rn
         assert_close(function(*operands), expected, 1e-10)
     assert "@tilewright" in text
     assert not any(theirs in text for theirs in ("lapack_", "solver_", "hlo.triangular_solve"))
+
+
+def test_lu_carries_on_past_a_pivot_of_zero(jax_device, everywhere, rng):
+    """Any row can be that pivot, and cuBLAS and LAPACK choose differently."""
+    a = rng.standard_normal((3, 5, 5))
+    a[1, :, 2] = 0
+    with twj.enabled(cpu=jax_device == "cpu"):
+        lu, _, order = map(np.asarray, jax.jit(lax.lu)(a))
+    product = (np.tril(lu, -1) + np.eye(5)) @ np.triu(lu)
+    assert_close(product, np.take_along_axis(a, order[..., None], 1), 1e-14)
 
 
 def test_enable_and_disable_reach_a_function_that_has_run():
