@@ -57,6 +57,12 @@ foreach(number 100 120)
   endif()
 endforeach()
 
+# So that src/runtime/kernel_graph.cpp can turn launches into graph nodes.
+if(TILEWRIGHT_WITH_CUDA AND nvcc_release VERSION_GREATER_EQUAL 12.3)
+  target_link_options(tilewright_internal INTERFACE LINKER:--wrap=cudaLaunchKernelExC)
+  set_property(SOURCE src/runtime/kernel_graph.cpp PROPERTY COMPILE_DEFINITIONS TILEWRIGHT_WRAPS_LAUNCHES)
+endif()
+
 list(JOIN TILEWRIGHT_BUILT_ARCHS "," built_archs)
 set_property(SOURCE src/runtime/gpu_support.cpp PROPERTY COMPILE_DEFINITIONS
              TILEWRIGHT_BUILT_ARCHS="${built_archs}"

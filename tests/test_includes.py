@@ -38,13 +38,18 @@ PUBLIC = {
     "attention": "attention.hpp",
     "decoder": "layer_weights.hpp",
     "linalg": "cholesky.hpp linalg.hpp linalg_error.hpp lu.hpp",
-    "engine": "gpt2.hpp",
+    "engine": "engine.hpp gpt2.hpp",
     "c_api": "tilewright.h tilewright.hpp",
 }
 OWNER = {f"tilewright/{name}": owner for owner, names in PUBLIC.items() for name in names.split()}
 
 # The engine calls ops that check their operands, and never a planner or a kernel.
-CHECKED_OPS = {"attention/attention.hpp", "decoder/kernel_choice.hpp", "decoder/ops.hpp"}
+CHECKED_OPS = {
+    "attention/attention.hpp",
+    "attention/paged.hpp",
+    "decoder/kernel_choice.hpp",
+    "decoder/ops.hpp",
+}
 
 pytestmark = pytest.mark.skipif(not (ROOT / "src").exists(), reason="needs the source tree")
 

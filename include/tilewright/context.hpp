@@ -56,6 +56,9 @@ class TW_API Context {
 /// The context of this thread's innermost ContextScope, or null.
 TW_API std::shared_ptr<Context> current_context();
 
+/// About how many more bytes this thread can allocate on `device`, within its context's budget.
+TW_API std::size_t available_memory(Device device = default_device());
+
 /// While it lives, this thread's default device and current stream are the context's. On that
 /// device, buffers and scratch count against its budget, new streams and captures get its SMs, and
 /// ops plan for those. A null context leaves the current one, if there is one.

@@ -7,12 +7,9 @@
 #include <span>
 #include <vector>
 
-#include "tilewright/activation.hpp"
-#include "tilewright/layer_weights.hpp"
+#include "tilewright/engine.hpp"
 
 namespace tilewright {
-
-class Context;
 
 struct Gpt2Block {
   NormWeights attention_norm;
@@ -34,20 +31,6 @@ struct Gpt2Weights {
   std::int64_t heads = 1;
   double norm_eps = 1e-5;
   Activation activation = Activation::GeluTanh;
-};
-
-using TokenIds = std::vector<std::int64_t>;
-
-struct GenerateOptions {
-  std::int64_t max_new_tokens = 20;
-  double temperature = 0;  ///< 0 takes the likeliest token
-  std::optional<std::int64_t> top_k{};
-  std::optional<double> top_p{};
-  std::uint64_t seed = 0;
-  TokenIds stop_ids{};  ///< a sequence ends with the first of these that it generates
-
-  /// Whether a GPU hands over each token as it comes, instead of several at a time.
-  bool streaming = false;
 };
 
 namespace llm {

@@ -8,6 +8,7 @@
 #include "tilewright/copy.hpp"
 #include "tilewright/device.hpp"
 #include "tilewright/dtype.hpp"
+#include "tilewright/engine.hpp"
 #include "tilewright/error.hpp"
 #include "tilewright/gpt2.hpp"
 #include "tilewright/grouped.hpp"

@@ -53,6 +53,7 @@ NB_MODULE(_core, module) {
   bind_entries(module);
   bind_torch_routing(module);
   bind_jax_routing(module);
+  bind_engine(module);
   bind_gpt2(module);
 }
 

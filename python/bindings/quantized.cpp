@@ -20,16 +20,6 @@ struct QuantizedClass {
   nb::handle zero_points = interned("zero_points");
 };
 
-// A pair of integers, or "tensor".
-BlockShape block_argument(std::string_view op, nb::handle block) {
-  if (PyUnicode_Check(block.ptr()) && text_argument({op, "block"}, block) == "tensor") {
-    return {BlockShape::kWhole, BlockShape::kWhole};
-  }
-  const Dims sides = dims_argument({op, "block"}, block);
-  if (sides.size() == 2) return {sides[0], sides[1]};
-  throw ValueError(message(Name{op, "block"}, " is ", sides, "; expected (rows, columns)"));
-}
-
 // Returns the device of the parts.
 std::string check_parts(nb::handle packed, nb::handle scales, nb::handle global_scale,
                         nb::handle input_scale, nb::handle zero_points, nb::handle format,
@@ -47,6 +37,15 @@ std::string check_parts(nb::handle packed, nb::handle scales, nb::handle global_
 }
 
 }  // namespace
+
+BlockShape block_argument(std::string_view op, nb::handle block) {
+  if (PyUnicode_Check(block.ptr()) && text_argument({op, "block"}, block) == "tensor") {
+    return {BlockShape::kWhole, BlockShape::kWhole};
+  }
+  const Dims sides = dims_argument({op, "block"}, block);
+  if (sides.size() == 2) return {sides[0], sides[1]};
+  throw ValueError(message(Name{op, "block"}, " is ", sides, "; expected (rows, columns)"));
+}
 
 bool is_quantized(nb::handle object) {
   auto* type = reinterpret_cast<PyTypeObject*>(instance<QuantizedClass>().type.ptr());

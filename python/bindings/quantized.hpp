@@ -8,6 +8,9 @@ namespace tilewright::python {
 
 bool is_quantized(nb::handle object);
 
+/// A pair of integers, or "tensor".
+BlockShape block_argument(std::string_view op, nb::handle block);
+
 /// A QuantizedTensor, as an input of `call`.
 QuantizedView quantized_input(Call& call, std::string_view name, nb::handle q);
 

@@ -1,87 +1,30 @@
 #include "decoder/ops.hpp"
 
-#include <limits>
-
 #include "core/text.hpp"
 #include "decoder/cpu/kernels.hpp"
 #include "decoder/cuda/kernels.hpp"
 #include "op/call.hpp"
 #include "op/checks.hpp"
-#include "tilewright/pointwise.hpp"
-#include "tilewright/quantized_linear.hpp"
 
 namespace tilewright::ops {
 namespace {
 
 std::int32_t* integers_of(const TensorView& view) { return static_cast<std::int32_t*>(view.data); }
 
-bool is_dense(const TensorView& view, DType dtype, Device device, const Dims& shape) {
-  return view.data != nullptr && view.dtype == dtype && view.device == device &&
-         view.shape == shape && view.strides.size() == shape.size() && view.is_contiguous();
-}
-
-// False for NVFP4 with gaps, or with its global scale on the device.
-bool set_weight(FewRowsProblem& problem, const Operand& weight, Device device) {
-  const std::int64_t n = problem.n, k = problem.k;
-  if (const auto* dense = std::get_if<TensorView>(&weight)) {
-    problem.weight = dense->data;
-    return is_dense(*dense, problem.dtype, device, {n, k});
+void check_logits(std::string_view op, const TensorView& logits) {
+  check_view(op, {"logits", logits});
+  if (logits.dtype != DType::Float32 || logits.rank() != 2 || logits.numel() == 0 ||
+      (logits.shape[1] > 1 && logits.strides[1] != 1)) {
+    throw ValueError(concat(op, ": logits is ", logits.dtype, " ", logits.shape, " with strides ",
+                            logits.strides, "; expected float32 rows with no gaps, not empty"));
   }
-  const auto& quantized = std::get<QuantizedView>(weight);
-  const auto* global_scale = std::get_if<float>(&quantized.global_scale);
-  if (quantized.format != QuantizedFormat::Nvfp4 || global_scale == nullptr ||
-      dequantize_shape(quantized, "linear", "weight") != Dims{n, k}) {
-    return false;
-  }
-  problem.weight = quantized.packed.data;
-  problem.scales = static_cast<const std::uint8_t*>(quantized.scales.data);
-  problem.global_scale = *global_scale;
-  return quantized.packed.device == device && quantized.packed.is_contiguous() &&
-         quantized.scales.is_contiguous();
-}
-
-// Nothing unless the operands have just the form that the fused kernel takes. All others, the
-// faulty ones among them, go to layernorm() and linear().
-std::optional<FewRowsProblem> few_rows_problem(const TensorView& x, const LinearWeights& layer,
-                                               const TensorView& out,
-                                               const ProjectOptions& options) {
-  if (x.rank() != 2 || out.rank() != 2 || x.shape[0] > FewRowsProblem::kMostRows) return {};
-  const std::int64_t m = x.shape[0], n = out.shape[1], k = x.shape[1];
-  const auto fits = [&](const TensorView& view, const Dims& shape) {
-    return is_dense(view, x.dtype, x.device, shape);
-  };
-  const NormWeights* norm = options.norm;
-  const bool wide_out = out.dtype == DType::Float32 && !options.adds_to_out;
-  if (std::min({m, n, k}) < 1 || std::max(n, k) > std::numeric_limits<int>::max() ||
-      !fits(x, {m, k}) || (layer.bias && !fits(*layer.bias, {n})) ||
-      (norm && (!fits(norm->weight, {k}) || !fits(norm->bias, {k}) || !(options.eps >= 0)))) {
-    return {};
-  }
-  check_output("linear", {"x", x}, {"out", out}, {m, n});
-  if ((out.dtype != x.dtype && !wide_out) || out.strides[1] != 1 || may_overlap(x, out)) return {};
-
-  FewRowsProblem problem{.dtype = x.dtype,
-                         .m = static_cast<int>(m),
-                         .n = static_cast<int>(n),
-                         .k = static_cast<int>(k),
-                         .x = x.data,
-                         .gamma = norm ? norm->weight.data : nullptr,
-                         .beta = norm ? norm->bias.data : nullptr,
-                         .eps = static_cast<float>(options.eps),
-                         .bias = layer.bias ? layer.bias->data : nullptr,
-                         .activation = options.activation,
-                         .adds_to_out = options.adds_to_out,
-                         .wide_out = wide_out,
-                         .prefetches = options.prefetches,
-                         .out = out.data,
-                         .out_pitch = out.strides[0]};
-  if (!set_weight(problem, layer.weight, x.device)) return {};
-  return problem;
 }
 
 }  // namespace
 
-void embed(const Lookup& tokens, const Lookup* places, const TensorView& out, StreamRef stream) {
+void embed(const Lookup& tokens, const TensorView& out, const EmbedOptions& options,
+           StreamRef stream) {
+  const Lookup* places = options.places;
   constexpr std::string_view kOp = "embedding";
   const Argument first{"out", out};
   check_model_dtype(kOp, first);
@@ -97,6 +40,9 @@ void embed(const Lookup& tokens, const Lookup* places, const TensorView& out, St
     check_dense(kOp, first, {"its indices", lookup->indices}, DType::Int32, {out.shape[0]});
     check_apart(kOp, first, {"a table", lookup->table});
   }
+  if (options.latest != nullptr) {
+    check_dense(kOp, first, {"latest", *options.latest}, DType::Int32, {options.latest->numel()});
+  }
   Call(kOp, "embed", out.device, stream)
       .launch(EmbedProblem{.dtype = out.dtype,
                            .rows = static_cast<int>(out.shape[0]),
@@ -105,6 +51,8 @@ void embed(const Lookup& tokens, const Lookup* places, const TensorView& out, St
                            .ids = integers_of(tokens.indices),
                            .places = places ? places->table.data : nullptr,
                            .positions = places ? integers_of(places->indices) : nullptr,
+                           .latest = options.latest ? integers_of(*options.latest) : nullptr,
+                           .scale = static_cast<float>(options.scale),
                            .out = out.data});
 }
 
@@ -139,28 +87,42 @@ void sample(const TensorView& logits, const SequenceState& state, StreamRef stre
                             .history = integers_of(state.history)});
 }
 
-void project(const TensorView& x, const LinearWeights& layer, const TensorView& out,
-             const ProjectOptions& options, StreamRef stream) {
-  if (const auto problem = few_rows_problem(x, layer, out, options)) {
-    const Call call("linear", x.device, stream);
-    const bool fused = call.try_on_gpu([&] {
-      if (!call.target().allows(Tier::Sm80) || !gpu::sm80::supports(*problem)) return false;
-      call.record("few_rows", Tier::Sm80, half_mma_type(x.dtype));
-      gpu::sm80::run(*problem, call.target(), stream.handle);
-      return true;
-    });
-    if (fused) return;
-  }
+void softcap(const TensorView& logits, double cap, StreamRef stream) {
+  constexpr std::string_view kOp = "softcap";
+  check_logits(kOp, logits);
+  Call(kOp, "softcap", logits.device, stream)
+      .launch(SoftcapProblem{.rows = static_cast<int>(logits.shape[0]),
+                             .cols = static_cast<int>(logits.shape[1]),
+                             .pitch = logits.strides[0],
+                             .cap = static_cast<float>(cap),
+                             .logits = static_cast<float*>(logits.data)});
+}
 
-  const Buffer normalised(options.norm ? x.numel() * size_of(x.dtype) : 0, x.device, stream);
-  TensorView input = x;
-  if (options.norm != nullptr) {
-    input = TensorView::contiguous(normalised.data(), x.dtype, x.shape, x.device);
-    layernorm(x, options.norm->weight, options.norm->bias, input, options.eps, stream);
-  }
-  LinearOptions epilogue{.bias = layer.bias, .activation = options.activation};
-  if (options.adds_to_out) epilogue.residual = out;
-  linear(Operand(input), layer.weight, out, epilogue, stream);
+void choose_tokens(const TensorView& logits, const Choosing& choosing, StreamRef stream) {
+  constexpr std::string_view kOp = "sampling";
+  const Argument first{"logits", logits};
+  check_logits(kOp, logits);
+  const std::int64_t rows = logits.shape[0], vocabulary = logits.shape[1];
+  TensorView padded = logits;
+  padded.shape[1] = logits_pitch(vocabulary);
+  check_dense(kOp, first, {"logits", padded}, DType::Float32, padded.shape, kVectorAlignment);
+  const auto& [choosers, positions, latest, chosen] = choosing;
+  check_dense(kOp, first, {"choosers", choosers}, DType::Int32, {rows, kChooserWords},
+              alignof(Chooser));
+  if (positions) check_dense(kOp, first, {"positions", *positions}, DType::Int32, {rows});
+  check_dense(kOp, first, {"latest", latest}, DType::Int32, {latest.numel()});
+  const Dims ring = chosen.rank() == 2 ? chosen.shape : Dims{1, rows};
+  check_dense(kOp, first, {"chosen", chosen}, DType::Int32, {ring[0], std::max(ring[1], rows)});
+  Call(kOp, "sample", logits.device, stream)
+      .launch(ChooseProblem{.rows = static_cast<int>(rows),
+                            .vocabulary = static_cast<int>(vocabulary),
+                            .logits = static_cast<float*>(logits.data),
+                            .choosers = static_cast<Chooser*>(choosers.data),
+                            .positions = positions ? integers_of(*positions) : nullptr,
+                            .latest = integers_of(latest),
+                            .chosen = integers_of(chosen),
+                            .lines = static_cast<int>(ring[0]),
+                            .line_length = static_cast<int>(ring[1])});
 }
 
 }  // namespace tilewright::ops

@@ -11,7 +11,8 @@
 
 namespace tilewright {
 
-/// out[r] = tokens[ids[r]] + places[positions[r]], or without `places` a plain gather of rows.
+/// out[r] = scale * tokens[ids[r]] + places[positions[r]], or without `places` a plain gather of
+/// rows.
 struct EmbedProblem {
   DType dtype = DType::Float32;
   int rows = 0;
@@ -20,7 +21,70 @@ struct EmbedProblem {
   const std::int32_t* ids = nullptr;
   const void* places = nullptr;
   const std::int32_t* positions = nullptr;
+  const std::int32_t* latest = nullptr;  ///< see EmbedOptions
+  float scale = 1;
   void* out = nullptr;
+
+  TW_HOST_DEVICE std::int64_t token_of(std::int64_t row) const {
+    return ids[row] >= 0 ? ids[row] : latest[~ids[row]];
+  }
+  TW_HOST_DEVICE std::int64_t place_of(std::int64_t row) const {
+    return positions[row] >= 0 ? positions[row] : 0;
+  }
+};
+
+/// A softmax over each token's logits, and its `top_k` likeliest experts, the likeliest first.
+struct RouteProblem {
+  static constexpr int kMostExperts = 1024;
+  static constexpr int kLargestTopK = 32;
+
+  int tokens = 0;
+  int experts = 0;
+  int top_k = 0;
+  bool renormalize = false;
+  const float* logits = nullptr;  ///< [tokens, experts]
+  std::int32_t* ids = nullptr;    ///< [tokens, top_k]
+  float* shares = nullptr;
+};
+
+/// Each logit s becomes cap * tanh(s / cap).
+struct SoftcapProblem {
+  int rows = 0;
+  int cols = 0;
+  std::int64_t pitch = 0;
+  float cap = 1;
+  float* logits = nullptr;
+};
+
+/// Chooses each row's token, and moves its sequence on by one position.
+struct ChooseProblem {
+  /// Rows of logits start on a multiple of this.
+  static constexpr int kVector = 4;
+
+  int rows = 0;
+  int vocabulary = 0;
+  float* logits = nullptr;  ///< [rows, pitch_for(vocabulary)]
+  Chooser* choosers = nullptr;
+  std::int32_t* positions = nullptr;  ///< [rows], or null
+  std::int32_t* latest = nullptr;
+  std::int32_t* chosen = nullptr;  ///< [lines, line_length]
+  int lines = 0;
+  int line_length = 0;
+
+  TW_HOST_DEVICE static constexpr std::int64_t pitch_for(std::int64_t vocabulary) {
+    return round_up(vocabulary, kVector);
+  }
+
+  /// `chooser` is a copy of the row's.
+  TW_HOST_DEVICE void append(int row, const Chooser& chooser, int token) const {
+    chosen[chooser.line * line_length + row] = token;
+    const int next = token == kNoToken ? 0 : token;  // for the steps that are queued already
+    latest[chooser.slot] = next;
+    if (chooser.seen != nullptr) chooser.seen[next / 32] |= 1U << next % 32;
+    if (positions != nullptr) positions[row] = chooser.position;
+    choosers[row].position = chooser.position + 1;
+    choosers[row].line = (chooser.line + 1) % lines;
+  }
 };
 
 /// out = activation(layernorm(x) @ weight.T + bias) + residual, for a few 16-bit rows x [m, k].

@@ -1,168 +1,185 @@
+// Nothing in a pass writes weights, and it begins with the embedding, which does not prefetch. So
+// every later op may prefetch its weights, the frame, and what earlier passes cached.
 #include "engine/forward.hpp"
 
-#include <algorithm>
 #include <numeric>
 
+#include "core/portable.hpp"
 #include "decoder/ops.hpp"
 
-namespace tilewright::llm {
+namespace tilewright::engine {
 namespace {
 
-Buffer allocate_rows(const Model& model, std::int64_t rows, int width, StreamRef stream) {
-  return {static_cast<std::size_t>(rows * width * size_of(model.dtype)), model.device, stream};
-}
+// Activations [rows, width], in the stream's order.
+struct Rows {
+  Rows(const Model& model, std::int64_t rows, std::int64_t width, StreamRef stream)
+      : memory(rows * width * size_of(model.dtype), model.device, stream),
+        view(TensorView::contiguous(memory.data(), model.dtype, {rows, width}, model.device)) {}
 
-TensorView view_of(const Model& model, const Buffer& memory, const Dims& shape) {
-  return TensorView::contiguous(memory.data(), model.dtype, shape, model.device);
-}
+  Buffer memory;
+  TensorView view;
+};
 
-ops::ProjectOptions after_norm(const Model& model, const NormWeights& norm,
-                               Activation activation = Activation::None) {
-  return {
-      .norm = &norm, .eps = model.weights.norm_eps, .activation = activation, .prefetches = true};
-}
+class Pass {
+ public:
+  Pass(const Model& model, const Frame& frame, const KvCache& cache, StreamRef stream)
+      : model_(model),
+        weights_(model.weights),
+        frame_(frame),
+        cache_(cache),
+        stream_(stream),
+        x_(rows(model.sizes.width)) {}
 
-TensorView cache_layout(const Model& model, std::int64_t sequences, int capacity) {
-  return view_of(
-      model, {},
-      ops::kv_cache_shape(sequences, model.sizes.heads, capacity, model.sizes.head_size()));
-}
-
-// Returns the residual stream [rows, width] after the last block. `attend(block, qkv, out, scale)`
-// knows how the rows form sequences.
-//
-// Nothing in a pass writes weights, and it begins with an embedding, which does not prefetch. So
-// every later op may prefetch its weights, and what earlier passes cached.
-template <class Attend>
-Buffer forward(const Model& model, const TensorView& ids, const TensorView& positions,
-               const Attend& attend, StreamRef stream) {
-  const Gpt2Weights& weights = model.weights;
-  const std::int64_t rows = ids.shape[0];
-  const int width = model.sizes.width, heads = model.sizes.heads,
-            head_size = model.sizes.head_size();
-  Buffer residual = allocate_rows(model, rows, width, stream);
-  const Buffer narrow = allocate_rows(model, rows, width, stream);
-  const Buffer wide = allocate_rows(model, rows, model.sizes.widest, stream);
-  const TensorView x = view_of(model, residual, {rows, width});
-  const TensorView qkv = view_of(model, wide, {rows, 3 * width});
-  const TensorView qkv_by_head = view_of(model, wide, {rows, 3, heads, head_size});
-  const TensorView attended = view_of(model, narrow, {rows, width});
-  const TensorView attended_by_head = view_of(model, narrow, {rows, heads, head_size});
-  const ops::ProjectOptions onto_residual{.adds_to_out = true, .prefetches = true};
-
-  const ops::Lookup places{weights.position_embedding, positions};
-  ops::embed({weights.token_embedding, ids}, &places, x, stream);
-  for (std::size_t index = 0; index < weights.blocks.size(); ++index) {
-    const Gpt2Block& block = weights.blocks[index];
-    const TensorView hidden = view_of(model, wide, {rows, rows_of(block.mlp_up).shape[0]});
-
-    ops::project(x, block.qkv, qkv, after_norm(model, block.attention_norm), stream);
-    attend(index, qkv_by_head, attended_by_head, block.attention_scale);
-    ops::project(attended, block.attention_out, x, onto_residual, stream);
-    ops::project(x, block.mlp_up, hidden, after_norm(model, block.mlp_norm, weights.activation),
-                 stream);
-    ops::project(hidden, block.mlp_down, x, onto_residual, stream);
+  void run(const TensorView* latest, const TensorView& logits) const {
+    embed(latest);
+    for (std::size_t index = 0; index < weights_.layers.size(); ++index) {
+      const DecoderLayer& layer = weights_.layers[index];
+      add_branch(layer.post_attention_norm, [&](const TensorView& out, bool adds) {
+        attention(index, layer.attention_norm, layer.attention, out, adds);
+      });
+      add_branch(layer.post_mlp_norm, [&](const TensorView& out, bool adds) {
+        std::visit([&](const auto& weights) { mlp(layer.mlp_norm, weights, out, adds); },
+                   layer.mlp);
+      });
+    }
+    if (logits.shape[0] > 0) head(logits);
   }
-  return residual;
-}
 
-void apply_head(const Model& model, const Buffer& residual, const TensorView& out,
-                StreamRef stream) {
-  ops::project(view_of(model, residual, {out.shape[0], model.sizes.width}), model.weights.head, out,
-               after_norm(model, model.weights.final_norm), stream);
-}
+ private:
+  Rows rows(std::int64_t width) const { return {model_, frame_.shape.rows, width, stream_}; }
 
-int total_length(std::span<const TokenIds> prompts) {
-  return std::accumulate(prompts.begin(), prompts.end(), 0, [](int sum, const TokenIds& prompt) {
-    return sum + static_cast<int>(prompt.size());
-  });
-}
+  void embed(const TensorView* latest) const {
+    std::optional<ops::Lookup> places;
+    if (weights_.position_embedding)
+      places.emplace(ops::Lookup{*weights_.position_embedding, frame_.positions});
+    ops::embed({weights_.embedding, frame_.ids}, x_.view,
+               {weights_.embedding_scale, places ? &*places : nullptr, latest}, stream_);
+  }
+
+  // x += post_norm(branch(x)). With no norm, the branch's last product does the adding.
+  template <class Branch>
+  void add_branch(const std::optional<Norm>& post_norm, const Branch& branch) const {
+    if (!post_norm) return branch(x_.view, true);
+    const Rows result = rows(model_.sizes.width);
+    branch(result.view, false);
+    ops::normalize(result.view, *post_norm, x_.view, true, stream_);
+  }
+
+  void attention(std::size_t index, const Norm& norm, const AttentionWeights& weights,
+                 const TensorView& out, bool adds) const {
+    const Rows qkv = rows(model_.sizes.q_width + 2 * model_.sizes.kv_width);
+    const Rows attended = rows(model_.sizes.q_width);
+    ops::project(x_.view, weights.qkv, qkv.view, {.norm = &norm, .prefetches = true}, stream_);
+    attend(index, weights, by_head(qkv.view), by_head(attended.view));
+    ops::project(attended.view, {&weights.out, 1}, out, {.adds_to_out = adds, .prefetches = true},
+                 stream_);
+  }
+
+  // QK-norm, RoPE, the append to the cache, and attention itself.
+  void attend(std::size_t index, const AttentionWeights& weights, const TensorView& qkv,
+              const TensorView& out) const {
+    const auto& [rows, decodes, chunks, samples, longest, longest_chunk] = frame_.shape;
+    const ops::AttentionLayer layer = layer_of(weights);
+    const auto cache_of = [&](int first, int count) {
+      return ops::PagedCache{cache_.keys(index), cache_.values(index),
+                             rows_of(frame_.page_table, first, count), frame_.shape.longest};
+    };
+    if (decodes > 0) {
+      ops::attend_steps(rows_of(qkv, 0, decodes), rows_of(frame_.positions, 0, decodes),
+                        cache_of(0, decodes), layer, rows_of(out, 0, decodes), true, stream_);
+    }
+    if (const int rest = rows - decodes; rest > 0) {
+      ops::attend_chunks(rows_of(qkv, decodes, rest), frame_.starts,
+                         rows_of(frame_.positions, decodes, rest), longest_chunk,
+                         cache_of(decodes, chunks), layer, rows_of(out, decodes, rest), stream_);
+    }
+  }
+
+  void mlp(const Norm& norm, const MlpWeights& weights, const TensorView& out, bool adds) const {
+    const Rows hidden = rows(shape_of(weights.up)[0]);
+    ops::project(x_.view, {&weights.up, 1}, hidden.view,
+                 {.norm = &norm,
+                  .gate = weights.gate ? &*weights.gate : nullptr,
+                  .activation = weights.activation,
+                  .prefetches = true},
+                 stream_);
+    ops::project(hidden.view, {&weights.down, 1}, out, {.adds_to_out = adds, .prefetches = true},
+                 stream_);
+  }
+
+  void mlp(const Norm& norm, const ExpertWeights& weights, const TensorView& out, bool adds) const {
+    ops::mix_experts(x_.view, weights, out,
+                     {.norm = &norm, .adds_to_out = adds, .prefetches = true}, stream_);
+  }
+
+  void head(const TensorView& logits) const {
+    std::optional<Rows> picked;
+    if (logits.shape[0] < frame_.shape.rows) {
+      picked.emplace(model_, logits.shape[0], model_.sizes.width, stream_);
+      ops::embed({x_.view, frame_.sample_rows}, picked->view, {}, stream_);
+    }
+    ops::project(picked ? picked->view : x_.view, {&weights_.head, 1}, logits,
+                 {.norm = &weights_.final_norm, .prefetches = true}, stream_);
+    if (weights_.logit_softcap) ops::softcap(logits, *weights_.logit_softcap, stream_);
+  }
+
+  TensorView by_head(const TensorView& view) const {
+    const Dims shape{view.shape[0], view.shape[1] / weights_.head_size, weights_.head_size};
+    return TensorView::contiguous(view.data, view.dtype, shape, view.device);
+  }
+
+  static ops::AttentionLayer layer_of(const AttentionWeights& weights) {
+    ops::AttentionLayer layer{.scale = weights.scale,
+                              .window = weights.window.value_or(0),
+                              .softcap = weights.softcap.value_or(0),
+                              .sinks = weights.sinks ? &*weights.sinks : nullptr};
+    if (weights.q_norm) {
+      layer.query_norm = &weights.q_norm->weight;
+      layer.key_norm = &weights.k_norm->weight;
+      layer.eps = weights.q_norm->eps;
+      layer.weight_offset = weights.q_norm->weight_offset;
+    }
+    if (weights.rope) {
+      layer.inverse_frequencies = &weights.rope->inverse_frequencies;
+      layer.rope_factor = weights.rope->factor;
+    }
+    return layer;
+  }
+
+  const Model& model_;
+  const DecoderWeights& weights_;
+  const Frame& frame_;
+  const KvCache& cache_;
+  StreamRef stream_;
+  Rows x_;  // the residual stream
+};
 
 }  // namespace
 
-void Integers::write(std::span<const std::int32_t> values, StreamRef stream) const {
-  const Dims shape{std::ssize(values)};
-  transfer(TensorView::contiguous(values.data(), DType::Int32, shape), view(0, shape), stream);
+void forward(const Model& model, const Frame& frame, const KvCache& cache, const TensorView* latest,
+             const TensorView& logits, StreamRef stream) {
+  Pass(model, frame, cache, stream).run(latest, logits);
 }
 
-std::vector<std::int32_t> Integers::read(std::int64_t first, std::int64_t count,
-                                         StreamRef stream) const {
-  std::vector<std::int32_t> values(count);
-  transfer(view(first, {count}), TensorView::contiguous(values.data(), DType::Int32, {count}),
-           stream);
-  return values;
+// It is one chunk, so no layer's keys are needed after that layer.
+void all_logits(const Model& model, std::span<const std::int64_t> ids, const TensorView& out) {
+  const auto rows = static_cast<int>(ids.size()), pages = ceil_div(rows, ops::kPageTokens);
+  const FrameShape shape{.rows = rows,
+                         .chunks = 1,
+                         .longest = round_up(rows, ops::kPageTokens),
+                         .longest_chunk = rows};
+  std::vector<std::int32_t> words(Frame::words_for(shape));
+  const Frame host(shape, words.data(), Device::cpu());
+  std::ranges::copy(ids, words_of(host.ids));
+  std::iota(words_of(host.positions), words_of(host.positions) + rows, 0);
+  std::iota(words_of(host.page_table), words_of(host.page_table) + pages, 0);
+  words_of(host.starts)[1] = rows;
+
+  KvCache cache(model, 1);
+  cache.grow(pages);
+  const Buffer memory(words.size() * sizeof(std::int32_t), model.device, model.stream);
+  upload(model, words, memory);
+  forward(model, {shape, memory.data(), model.device}, cache, nullptr, out, model.stream);
 }
 
-Cache::Cache(const Model& model, int sequences, int capacity)
-    : model_(model),
-      sequences_(sequences),
-      capacity_(capacity),
-      sequence_bytes_(cache_layout(model, 1, capacity).numel() * size_of(model.dtype)),
-      memory_(2 * model.weights.blocks.size() * sequences * sequence_bytes_, model.device,
-              model.stream) {}
-
-ops::KvCacheView Cache::of(std::size_t block, std::int64_t first, std::int64_t count) const {
-  const TensorView layout = cache_layout(model_, count, capacity_);
-  ops::KvCacheView cache{layout, layout};
-  std::byte* keys = memory_.data() + (2 * block * sequences_ + first) * sequence_bytes_;
-  cache.keys.data = keys;
-  cache.values.data = keys + sequences_ * sequence_bytes_;
-  return cache;
-}
-
-Prompts::Prompts(const Model& model, std::span<const TokenIds> prompts)
-    : model_(model),
-      count_(static_cast<int>(prompts.size())),
-      rows_(total_length(prompts)),
-      longest_(static_cast<int>(std::ranges::max_element(prompts, {}, &TokenIds::size)->size())),
-      integers_(model, 2 * (rows_ + count_) + 1, model.stream) {
-  std::vector<std::int32_t> values(2 * (rows_ + count_) + 1);
-  int row = 0;
-  for (int index = 0; index < count_; ++index) {
-    const auto length = static_cast<int>(prompts[index].size());
-    std::ranges::copy(prompts[index], &values[row]);
-    std::iota(&values[positions() + row], &values[positions() + row + length], 0);
-    row += length;
-    values[last_rows() + index] = row - 1;
-    values[starts() + index + 1] = row;
-  }
-  integers_.write(values, model.stream);
-}
-
-Buffer Prompts::run_blocks(const Cache* cache, int first_sequence) const {
-  const TensorView first_rows = integers_.view(starts(), {count_ + 1});
-  const auto attend = [&](std::size_t block, const TensorView& qkv, const TensorView& out,
-                          double scale) {
-    const auto cached =
-        cache ? std::optional(cache->of(block, first_sequence, count_)) : std::nullopt;
-    ops::attend_prompts(qkv, first_rows, longest_, cached ? &*cached : nullptr, out, scale,
-                        model_.stream);
-  };
-  return forward(model_, integers_.view(0, {rows_}), integers_.view(positions(), {rows_}), attend,
-                 model_.stream);
-}
-
-void Prompts::all_logits(const TensorView& out) const {
-  apply_head(model_, run_blocks(nullptr, 0), out, model_.stream);
-}
-
-void Prompts::last_logits(const Cache& cache, int first_sequence, const TensorView& out) const {
-  const Buffer residual = run_blocks(&cache, first_sequence);
-  const int width = model_.sizes.width;
-  const Buffer last = allocate_rows(model_, count_, width, model_.stream);
-  ops::embed({view_of(model_, residual, {rows_, width}), integers_.view(last_rows(), {count_})},
-             nullptr, view_of(model_, last, {count_, width}), model_.stream);
-  apply_head(model_, last, out, model_.stream);
-}
-
-void step_logits(const Model& model, const TensorView& ids, const TensorView& positions,
-                 const Cache& cache, const TensorView& out, StreamRef stream) {
-  const auto attend = [&](std::size_t block, const TensorView& qkv, const TensorView& attended,
-                          double scale) {
-    ops::attend_step(qkv, positions, cache.of(block, 0, ids.shape[0]), attended, scale,
-                     {.prefetches = true}, stream);
-  };
-  apply_head(model, forward(model, ids, positions, attend, stream), out, stream);
-}
-
-}  // namespace tilewright::llm
+}  // namespace tilewright::engine

@@ -24,6 +24,8 @@ class Backend {
   virtual void deallocate(void* pool, void* data, void* stream) noexcept = 0;
   /// The bytes taken from the driver, or 0 if none are kept for reuse.
   virtual std::size_t reserved_bytes(void* pool) = 0;
+  /// The bytes that no pool or process holds.
+  virtual std::size_t free_bytes() = 0;
   virtual void trim(void* pool) = 0;
   virtual void copy(const TensorView& source, const TensorView& out, std::size_t bytes,
                     void* stream) = 0;

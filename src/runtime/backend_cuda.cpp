@@ -79,6 +79,11 @@ class CudaBackend final : public Backend {
          cudaMemPoolAttrReservedMemCurrent, &bytes);
     return bytes;
   }
+  std::size_t free_bytes() override {
+    std::size_t free = 0, total = 0;
+    call("asking for the free memory", cudaMemGetInfo, &free, &total);
+    return free;
+  }
   void trim(void* pool) override {
     if (pool != nullptr) call("trimming the pool", cudaMemPoolTrimTo, as_pool(pool), 0);
   }

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "runtime/backend.hpp"
+#include "tilewright/device.hpp"
 
 namespace tilewright::runtime {
 namespace {
@@ -28,6 +29,7 @@ class HostBackend final : public Backend {
     std::free(data);
   }
   std::size_t reserved_bytes(void* /*pool*/) override { return 0; }
+  std::size_t free_bytes() override { return get_device_capabilities(Device::cpu()).total_memory; }
   void trim(void* /*pool*/) override {}
   void copy(const TensorView& source, const TensorView& out, std::size_t bytes,
             void* /*stream*/) override {

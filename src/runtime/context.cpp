@@ -77,6 +77,15 @@ std::shared_ptr<Context> current_context() {
   return innermost_scope != nullptr ? innermost_scope->context_ : nullptr;
 }
 
+std::size_t available_memory(Device device) {
+  auto& state = runtime::DeviceState::of(device);
+  const std::size_t held = state.backend().free_bytes() + state.reserved_bytes();
+  const std::size_t available = held - std::min(held, state.usage().now());
+  const runtime::Placement* placement = runtime::placement_on(device);
+  if (placement == nullptr || placement->pool->budget() == 0) return available;
+  return std::min(available, placement->pool->budget() - placement->pool->usage().now());
+}
+
 ContextScope::ContextScope(std::shared_ptr<Context> context)
     : context_(std::move(context)), outer_(innermost_scope) {
   if (innermost_placement != nullptr) {

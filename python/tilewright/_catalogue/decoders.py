@@ -175,7 +175,7 @@ def _mlp(mlp: Mlp | Experts, x: Any) -> Any:
     gate = _project(mlp.gate, x)
     if isinstance(mlp, Experts) and (limit := mlp.swiglu_limit):
         gate, up = np.minimum(gate, limit), np.clip(up, -limit, limit)
-        return _project(mlp.down, (up + 1) * gate / (1 + np.exp(-mlp.swiglu_alpha * gate)))
+        return _project(mlp.down, (up + 1) * gate / (1 + np.exp(-1.702 * gate)))
     return _project(mlp.down, activate(gate) * up)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,10 +10,11 @@ import ml_dtypes
 import numpy as np
 
 import tilewright as tw
+from tilewright._catalogue import decoders
 from tilewright._catalogue.case import SHORT_NAME, TOLERANCE, WrongResult, checked_error
 from tilewright._catalogue.formulas import Float64Array, decode_nvfp4, wide
 from tilewright._catalogue.gpt2_reference import Tensors, reference_logits, seeded_weights
-from tilewright.llm import GPT2Config, GPT2Model
+from tilewright.llm import GPT2Config, GPT2Model, Model
 
 # Rounding may tip a close choice, so a token passes if its float64 logit is nearly large enough.
 TOKEN_TOLERANCE = {"float32": 1e-5, "float16": 1e-3, "bfloat16": 8e-3}
@@ -78,25 +79,58 @@ class ModelTrial:
         tensors = seeded_weights(config, self.dtype)
         stored, exact = with_nvfp4_layers(tensors) if self.nvfp4 else (tensors, tensors)
         model = GPT2Model(config, stored, dtype=self.dtype, device=device)
-        rng = np.random.default_rng(0)
-        prompts = [rng.integers(config.vocab_size, size=n).tolist() for n in self.prompt_lengths]
-        error = checked_error(
-            wide(model.logits(prompts[0])),
-            reference_logits(config, exact, prompts[0]),
-            LOGITS_SLACK * TOLERANCE[SHORT_NAME[self.dtype]],
-        )
-        sequences = model.generate(prompts, self.new_tokens, **SAMPLING if self.sampled else {})
-        share = share_of_least_allowed if self.sampled else share_of_best
-        for prompt, ids in zip(prompts, sequences, strict=True):
-            if ids[: -self.new_tokens] != prompt:
-                raise WrongResult(f"{len(ids)} ids are not the prompt and {self.new_tokens} more")
-            logits = reference_logits(config, exact, ids[:-1])[-self.new_tokens :]
-            shares = share(logits, ids[-self.new_tokens :])
-            checked_error(shares, np.ones(self.new_tokens), TOKEN_TOLERANCE[self.dtype])
-        return error
+        return _checked(self, model, lambda ids: reference_logits(config, exact, ids))
 
 
-def trials_of_plans(tier: str) -> Iterator[ModelTrial]:
+@dataclass(frozen=True)
+class DecoderTrial:
+    """The same for one of the other families."""
+
+    model_type: str
+    dtype: str
+    prompt_lengths: tuple[int, ...]
+    new_tokens: int = 2
+    changes: Mapping[str, Any] = field(default_factory=dict)  # to decoders.small_config
+    quantize: str | None = None
+    sampled: bool = False
+    family: str = "models"
+    few_sms: bool = False
+
+    @property
+    def label(self) -> str:
+        name = "_".join(filter(None, [self.model_type, self.quantize, "sampled" * self.sampled]))
+        return f"{name} {SHORT_NAME[self.dtype]} {'+'.join(map(str, self.prompt_lengths))}"
+
+    def run(self, device: str, *, poison: bool = False) -> float:
+        config = decoders.small_config(self.model_type, **self.changes)
+        tensors = decoders.seeded_tensors(config, self.dtype)
+        model = Model(config, tensors, dtype=self.dtype, device=device, quantize=self.quantize)
+        exact = decoders.on_the_host(config, tensors, self.quantize)
+        return _checked(self, model, lambda ids: decoders.reference_logits(exact, ids))
+
+
+def _checked(
+    trial: ModelTrial | DecoderTrial, model: Any, reference: Callable[[list[int]], Float64Array]
+) -> float:
+    rng, new_tokens = np.random.default_rng(0), trial.new_tokens
+    vocabulary = reference([0]).shape[1]
+    prompts = [rng.integers(vocabulary, size=n).tolist() for n in trial.prompt_lengths]
+    error = checked_error(
+        wide(model.logits(prompts[0])),
+        reference(prompts[0]),
+        LOGITS_SLACK * TOLERANCE[SHORT_NAME[trial.dtype]],
+    )
+    sequences = model.generate(prompts, new_tokens, **SAMPLING if trial.sampled else {})
+    share = share_of_least_allowed if trial.sampled else share_of_best
+    for prompt, ids in zip(prompts, sequences, strict=True):
+        if ids[:-new_tokens] != prompt:
+            raise WrongResult(f"{len(ids)} ids are not the prompt and {new_tokens} more")
+        shares = share(reference(ids[:-1])[-new_tokens:], ids[-new_tokens:])
+        checked_error(shares, np.ones(new_tokens), TOKEN_TOLERANCE[trial.dtype])
+    return error
+
+
+def trials_of_plans(tier: str) -> Iterator[ModelTrial | DecoderTrial]:
     if tier in ("cpu", "simt"):
         yield ModelTrial("float32", (70, 1), 2, {"n_embd": 42}, sampled=True)
     if tier in ("cpu", "simt", "sm80"):
@@ -104,3 +138,14 @@ def trials_of_plans(tier: str) -> Iterator[ModelTrial]:
         yield ModelTrial("bfloat16", (35, 3, 18), 2, {"n_embd": 128})
     else:  # with a cache long enough for clusters
         yield ModelTrial("bfloat16", (260,), 2, {"n_positions": 270})
+    if tier in ("cpu", "simt"):
+        yield DecoderTrial("qwen3_moe", "float32", (70, 1), sampled=True)
+        yield DecoderTrial("gemma3_text", "float32", (12, 3), 2, {"final_logit_softcapping": 3.0})
+    if tier in ("cpu", "sm80"):  # the logits of a short first prompt come from matvec
+        ragged = {"hidden_size": 160, "intermediate_size": 288}
+        yield DecoderTrial("qwen2", "bfloat16", (8, 70), 2, ragged, few_sms=True)
+        yield DecoderTrial("gemma3_text", "float16", (3,), 2, ragged, "nvfp4")
+        yield DecoderTrial("llama", "bfloat16", (5,), 2, ragged, "fp8")
+        yield DecoderTrial("mistral", "float16", (1,), 2, ragged, "int4")
+        yield DecoderTrial("qwen3_moe", "float16", (4, 2), 2, {}, "nvfp4", few_sms=True)
+        yield DecoderTrial("gpt_oss", "bfloat16", (2,), 2, ragged, "mxfp4")

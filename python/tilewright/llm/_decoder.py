@@ -65,7 +65,6 @@ class Experts:
     renormalize: bool  #: whether the chosen experts' probabilities are scaled to add up to 1
     activation: str = "silu"
     swiglu_limit: float | None = None  #: chooses gpt-oss's clamped gate
-    swiglu_alpha: float = 1.702
 
 
 @dataclass

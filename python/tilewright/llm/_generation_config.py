@@ -1,16 +1,16 @@
-"""What a model's files say about generating: where to stop, and rules that we do not have."""
+"""What a model's files say about generating: where to stop, how to sample, and rules we lack."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tilewright.llm._config import Config
 from tilewright.llm._files import GENERATION_CONFIG
 
 # Settings that change which tokens transformers picks, and the value at which each does nothing.
 _ALWAYS = {
-    **dict.fromkeys(("repetition_penalty", "encoder_repetition_penalty", "guidance_scale"), 1),
+    **dict.fromkeys(("encoder_repetition_penalty", "guidance_scale"), 1),
     **dict.fromkeys(("no_repeat_ngram_size", "encoder_no_repeat_ngram_size"), 0),
     **dict.fromkeys(("min_length", "min_new_tokens", "penalty_alpha", "token_healing"), 0),
     **dict.fromkeys(("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias")),
@@ -19,7 +19,7 @@ _ALWAYS = {
     **dict.fromkeys(("exponential_decay_length_penalty", "stop_strings", "max_time")),
     "num_beams": 1,
 }
-_IN_SAMPLING = {"min_p": 0, "top_h": None, "typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0}
+_IN_SAMPLING = {"top_h": None, "typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0}
 
 
 def generation_file(config: Path) -> Path:
@@ -28,12 +28,32 @@ def generation_file(config: Path) -> Path:
     return beside if beside.exists() else config
 
 
-def refuse_unsupported(op: str, settings: Mapping[str, Any], source: object, samples: bool) -> None:
-    idle = _ALWAYS | _IN_SAMPLING if samples else _ALWAYS
-    active = [name for name in idle if settings.get(name) not in (None, [], {}, idle[name])]
-    if active:
-        found = " and ".join(f"{name}={settings[name]!r}" for name in active)
-        raise ValueError(
-            f"{op}: {source} sets {found}, which is not supported; to go without, delete it there "
-            f"or load with generation_config={dict.fromkeys(active)}"
-        )
+class GenerationConfig:
+    def __init__(self, settings: Config) -> None:
+        self._settings = settings
+        self.stop_ids = settings.ids("eos_token_id")
+        self.min_p = settings.number("min_p", 0, zero=True) or None
+        penalty = settings.number("repetition_penalty", 1)
+        self.repetition_penalty = None if penalty == 1 else penalty
+
+    def sampling(self) -> dict[str, Any]:
+        """Arguments of `generate`. As in transformers, they count only beside do_sample."""
+        settings = self._settings
+        if not settings.flag("do_sample"):
+            return {"temperature": 0.0, "top_k": None, "top_p": None}
+        has_top_k = settings.get("top_k") not in (None, 0, -1)
+        return {
+            "temperature": settings.number("temperature", 1, zero=True),
+            "top_k": settings.count("top_k") if has_top_k else None,
+            "top_p": None if settings.get("top_p") is None else settings.number("top_p"),
+        }
+
+    def refuse_unsupported(self, op: str, samples: bool) -> None:
+        settings, idle = self._settings, _ALWAYS | _IN_SAMPLING if samples else _ALWAYS
+        active = [name for name in idle if settings.get(name) not in (None, [], {}, idle[name])]
+        if active:
+            found = " and ".join(f"{name}={settings.get(name)!r}" for name in active)
+            raise ValueError(
+                f"{op}: {settings.source} sets {found}, which is not supported; to go without, "
+                f"delete it there or load with generation_config={dict.fromkeys(active)}"
+            )

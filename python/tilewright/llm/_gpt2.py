@@ -13,8 +13,8 @@ from typing import Any
 from tilewright import _core
 from tilewright._checkpoint_layout import Layout
 from tilewright.llm._files import CONFIG, GENERATION_CONFIG, Json, Location, read_json, resolve
-from tilewright.llm._generation_config import generation_file, refuse_unsupported
 from tilewright.llm._gpt2_config import ACTIVATIONS, GPT2Config, config_file, stop_ids
+from tilewright.llm._gpt2_generation import generation_file, refuse_unsupported
 from tilewright.llm._gpt2_weights import load_weights
 from tilewright.llm._safetensors import load_safetensors
 

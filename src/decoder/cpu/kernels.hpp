@@ -6,6 +6,9 @@
 namespace tilewright::cpu {
 
 void run(const EmbedProblem& problem);
+void run(const RouteProblem& problem);
+void run(const SoftcapProblem& problem);
+void run(const ChooseProblem& problem);
 void run(const SampleProblem& problem);
 
 }  // namespace tilewright::cpu

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <span>
 
 #include "cpu/element.hpp"
 #include "cpu/parallel.hpp"
@@ -47,14 +48,35 @@ void run(const EmbedProblem& problem) {
   const std::int64_t width = problem.width;
   with_floating_type(problem.dtype, [&]<class T>(T) {
     for (int row = 0; row < problem.rows; ++row) {
-      const T* token = static_cast<const T*>(problem.tokens) + problem.ids[row] * width;
+      const T* token = static_cast<const T*>(problem.tokens) + problem.token_of(row) * width;
       T* out = static_cast<T*>(problem.out) + row * width;
-      if (problem.places == nullptr) {
-        std::copy_n(token, width, out);
-      } else {
-        const T* place = static_cast<const T*>(problem.places) + problem.positions[row] * width;
-        std::transform(token, token + width, place, out, [](T a, T b) { return T(a + b); });
-      }
+      const float scale = static_cast<float>(T(problem.scale));
+      std::transform(token, token + width, out, [&](T value) { return T(scale * value); });
+      if (problem.places == nullptr) continue;
+      const T* place = static_cast<const T*>(problem.places) + problem.place_of(row) * width;
+      std::transform(out, out + width, place, out, [](T a, T b) { return T(a + b); });
+    }
+  });
+}
+
+void run(const SoftcapProblem& problem) {
+  for (std::int64_t row = 0; row < problem.rows; ++row) {
+    for (float& logit : std::span(problem.logits + row * problem.pitch, problem.cols)) {
+      logit = problem.cap * std::tanh(logit / problem.cap);
+    }
+  }
+}
+
+void run(const ChooseProblem& problem) {
+  parallel_for(problem.rows, 1, [&](std::int64_t begin, std::int64_t end) {
+    for (auto row = static_cast<int>(begin); row < end; ++row) {
+      const Chooser chooser = problem.choosers[row];
+      if (chooser.slot < 0) continue;
+      float* logits = problem.logits + row * ChooseProblem::pitch_for(problem.vocabulary);
+      const int words = chooser.seen != nullptr ? ceil_div(problem.vocabulary, 32) : 0;
+      for (int word = 0; word < words; ++word) penalize(logits, chooser, word);
+      SerialSampler group(logits, problem.vocabulary);
+      problem.append(row, chooser, choose_token(group, chooser.sampling, chooser.position));
     }
   });
 }
@@ -65,7 +87,7 @@ void run(const SampleProblem& problem) {
     for (auto sequence = static_cast<int>(begin); sequence < end; ++sequence) {
       SerialSampler group(problem.logits + sequence * pitch, problem.vocabulary);
       const int step = problem.counts[sequence];
-      problem.append(sequence, step, choose_token(group, *problem.sampling, sequence, step));
+      problem.append(sequence, step, choose_token(group, *problem.sampling, sequence << 20 ^ step));
     }
   });
 }

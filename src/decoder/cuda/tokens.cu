@@ -16,17 +16,18 @@ __global__ void __launch_bounds__(kEmbedThreads)
   constexpr int kWidth = kVectorWidth<T>;
   const std::int64_t row = blockIdx.x, width = problem.width;
   const bool adds = problem.places != nullptr;
+  const auto scale = static_cast<float>(static_cast<T>(problem.scale));
   wait_for_previous_kernel();
 
-  const T* token = static_cast<const T*>(problem.tokens) + problem.ids[row] * width;
+  const T* token = static_cast<const T*>(problem.tokens) + problem.token_of(row) * width;
   const T* place =
-      adds ? static_cast<const T*>(problem.places) + problem.positions[row] * width : token;
+      adds ? static_cast<const T*>(problem.places) + problem.place_of(row) * width : token;
   for (int first = threadIdx.x * kWidth; first < width; first += kEmbedThreads * kWidth) {
     const Mask<kWidth> mask(first, problem.width);
     const auto of_token = load(token + first, 1, mask), of_place = load(place + first, 1, mask);
     auto sums = widen<T>(of_token);
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) sums[i] += adds ? widen<T>(of_place)[i] : 0;
+    for (int i = 0; i < kWidth; ++i) sums[i] = scale * sums[i] + (adds ? widen<T>(of_place)[i] : 0);
     store(static_cast<T*>(problem.out) + row * width + first, 1, mask, narrow<T>(sums));
   }
 }
@@ -42,7 +43,7 @@ struct BlockSampler {
   // all.
   template <class Visit>
   TW_DEVICE Subset for_each_token(Subset among, const Visit& visit) const {
-    constexpr int kVector = SampleProblem::kVector, kStride = kSamplingBins * kVector, kDepth = 7;
+    constexpr int kVector = ChooseProblem::kVector, kStride = kSamplingBins * kVector, kDepth = 7;
     const int whole = vocabulary - vocabulary % kVector;
     Subset kept = 0;
 #pragma unroll 1
@@ -111,11 +112,50 @@ __global__ void __launch_bounds__(kSamplingBins)
 
   const Sampling sampling = *problem.sampling;
   const int step = problem.counts[sequence];
-  const int token = choose_token(group, sampling, sequence, step);
+  const int token = choose_token(group, sampling, sequence << 20 ^ step);
   if (threadIdx.x == 0) problem.append(sequence, step, token);
 }
 
+__global__ void __launch_bounds__(kSamplingBins)
+    choose_kernel(const __grid_constant__ ChooseProblem problem) {
+  static_assert(kSamplingBins == kWarpSize * kWarpSize);
+  __shared__ std::uint32_t bins[kSamplingBins], warp_sums[kWarpSize];
+  const auto row = static_cast<int>(blockIdx.x);
+  float* logits = problem.logits + row * ChooseProblem::pitch_for(problem.vocabulary);
+  wait_for_previous_kernel();
+
+  const Chooser chooser = problem.choosers[row];
+  if (chooser.slot < 0) return;
+  if (chooser.seen != nullptr) {
+    for (int word = threadIdx.x; word * 32 < problem.vocabulary; word += kSamplingBins) {
+      penalize(logits, chooser, word);
+    }
+    __syncthreads();
+  }
+  BlockSampler group{logits, problem.vocabulary, bins, warp_sums};
+  const int token = choose_token(group, chooser.sampling, chooser.position);
+  if (threadIdx.x == 0) problem.append(row, chooser, token);
+}
+
+__global__ void __launch_bounds__(kSamplingBins)
+    softcap_kernel(const __grid_constant__ SoftcapProblem problem) {
+  float* logits = problem.logits + blockIdx.x * problem.pitch;
+  wait_for_previous_kernel();
+#pragma unroll 4
+  for (int col = threadIdx.x; col < problem.cols; col += kSamplingBins) {
+    logits[col] = problem.cap * tanhf(logits[col] / problem.cap);
+  }
+}
+
 }  // namespace
+
+void run(const ChooseProblem& problem, void* stream) {
+  launch<choose_kernel>({grid_size(problem.rows), kSamplingBins}, stream, problem);
+}
+
+void run(const SoftcapProblem& problem, void* stream) {
+  launch<softcap_kernel>({grid_size(problem.rows), kSamplingBins}, stream, problem);
+}
 
 void run(const EmbedProblem& problem, void* stream) {
   with_model_type(problem.dtype, [&]<class T>(T) {

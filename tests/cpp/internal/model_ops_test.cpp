@@ -60,10 +60,13 @@ TEST_F(ModelOps, AttentionNamesWhatDoesNotFit) {
 
 TEST_F(ModelOps, TheOthersNameWhatDoesNotFit) {
   const TensorView one = array<int>({1});
+  EXPECT_TRUE(throws<ValueError>([&] { ops::embed({array({5, 3}), one}, array({1, 4}), {}, {}); },
+                                 {"table", "(5, 4)"}));
   EXPECT_TRUE(throws<ValueError>(
-      [&] { ops::embed({array({5, 3}), one}, nullptr, array({1, 4}), {}); }, {"table", "(5, 4)"}));
-  EXPECT_TRUE(throws<ValueError>(
-      [&] { ops::project(array({1, 8}), {array({4, 16})}, array({1, 4}), {}, {}); },
+      [&] {
+        ops::project(array({1, 8}), std::array{LinearWeights{array({4, 16})}}, array({1, 4}), {},
+                     {});
+      },
       {"weight", "16"}));
   const ops::SequenceState state{array<int>({ops::kSamplingWords}), array<int>({2}),
                                  array<int>({2}), array<int>({2}), array<int>({1, 2})};

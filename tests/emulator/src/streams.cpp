@@ -151,6 +151,12 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) { return destroy(graph);
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps*) { return create(pool); }
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) { return cudaSuccess; }
+cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
+  cudaDeviceProp properties{};
+  cudaGetDeviceProperties(&properties, 0);
+  *total = properties.totalGlobalMem;
+  return locked([&] { *free = *total - emulator::allocated_bytes(); });
+}
 cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, std::size_t) { return cudaSuccess; }
 
 cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t, cudaMemPoolAttr, void* bytes) {

@@ -34,7 +34,6 @@ class GptOss(Llama):
         "sliding_window": 128,
         "num_experts_per_tok": 4,
         "swiglu_limit": 7.0,
-        "swiglu_alpha": 1.702,
         "rope_theta": 150000.0,
     }
 
@@ -52,11 +51,11 @@ class GptOss(Llama):
     def mlp(self, weights: Weights, index: int) -> Experts:
         config, at = self.config, f"layers.{index}.mlp."
         config.choice("hidden_act", ("silu", "swish"))
+        config.refuse("swiglu_alpha", unless=1.702)
         inner = config.axis("intermediate_size")
         bank = Bank(at + "experts", self.expert_count(128), self.width, inner, interleaved=True)
         # A softmax over the chosen experts is one over all, renormalised.
         return dataclasses.replace(
             self.experts(weights, bank, at + "router", renormalize=True),
             swiglu_limit=config.number("swiglu_limit"),
-            swiglu_alpha=config.number("swiglu_alpha"),
         )

@@ -1,4 +1,4 @@
-#include "engine/decoder.hpp"
+#include "engine/old/decoder.hpp"
 
 #include <cstring>
 

@@ -2,7 +2,7 @@
 
 #include "core/portable.hpp"
 #include "core/text.hpp"
-#include "engine/decoder.hpp"
+#include "engine/old/decoder.hpp"
 #include "op/checks.hpp"
 
 namespace tilewright {

@@ -5,7 +5,7 @@
 #include <deque>
 
 #include "core/text.hpp"
-#include "engine/decoder.hpp"
+#include "engine/old/decoder.hpp"
 
 namespace tilewright {
 namespace {

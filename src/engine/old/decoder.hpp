@@ -5,7 +5,7 @@
 
 #include "decoder/kernel_choice.hpp"
 #include "decoder/ops.hpp"
-#include "engine/forward.hpp"
+#include "engine/old/forward.hpp"
 
 namespace tilewright::llm {
 

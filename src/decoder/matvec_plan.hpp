@@ -1,0 +1,43 @@
+// How matvec shares out its work, and lays out its shared memory.
+//
+// A tile is 16 rows of weights: of one matrix, or 8 of a gate and 8 of its up. A group is the tiles
+// that add up to the same results: one, or in Contract one for each route. A CTA has whole groups.
+// A step is 64 bytes of each row of a tile, and `splits` warps take a tile's steps in turn.
+#pragma once
+
+#include <optional>
+
+#include "core/target.hpp"
+#include "decoder/matvec_problem.hpp"
+
+namespace tilewright {
+
+struct MatvecPlan {
+  static constexpr int kTileRows = 16;
+  static constexpr int kStepBytes = 64;
+
+  int warps = 0;
+  int ctas = 0;  ///< for each token, if it is routed
+  int groups = 0;
+  int group_tiles = 1;
+  int steps = 0;
+  int log_splits = 0;
+
+  int tokens = 0;   ///< of a CTA
+  int x_rows = 0;   ///< in shared memory: its tokens, or in Contract one token's routes
+  int x_pitch = 0;  ///< in vectors of 16 bytes
+
+  // Offsets in shared memory, which starts with x.
+  int gamma = 0;
+  int sources = 0;
+  int partials = 0;
+  int residuals = 0;
+  int shared_bytes = 0;
+
+  int variant = 0, trigger = 0, ahead = 0, ahead_after = 0;  // KNOB
+};
+
+/// Nothing if matvec cannot run it.
+std::optional<MatvecPlan> plan_matvec(const MatvecProblem& problem, const Target& target);
+
+}  // namespace tilewright
