@@ -18,6 +18,15 @@ constexpr std::int64_t kRingBytes = 102 * 1024;
 // What a CTA reads in about the time that a second kernel takes to merge the splits.
 constexpr std::int64_t kBytesPerLaunch = 128 * 1024;
 
+// A CTA that read much more would hold up a batch whose other sequences are short.
+constexpr std::int64_t kLongestRun = 2 << 20;
+
+constexpr std::int64_t kStaticSharedBytes = 2048;
+
+int power_of_two_within(std::int64_t limit) {
+  return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(limit)));
+}
+
 int knob(const char* name, int value) {  // TUNING
   const char* text = std::getenv(name);
   return text != nullptr && *text != 0 ? std::atoi(text) : value;
@@ -34,45 +43,70 @@ bool suits_prefill(const Problem& problem) {
          problem.head_size % 8 == 0 && is_aligned(problem.q) && is_aligned(problem.out);
 }
 
-SplitKvPlan plan_split_kv(const Problem& problem, const Target& target) {
-  constexpr int kRows = SplitKvPlan::kRows, kChunk = SplitKvPlan::kChunk;
-  const int rows = problem.most_queries * problem.group();
-  SplitKvPlan plan{.row_blocks = ceil_div(rows, kRows), .rows = std::min(rows, kRows)};
+// The keys that one block of queries reads at most.
+struct BlockKeys {
+  int chunks;
+  int chunk_bytes;
 
-  const int stage_bytes =
-      2 * kChunk * SplitKvPlan::row_bytes(padded_head(problem.head_size), size_of(problem.dtype));
-  const auto slots =
-      static_cast<int>(std::min(kRingBytes, target.shared_mem_per_block - 12 * 1024) / stage_bytes);
-  plan.warps = knob("TWA_WARPS", slots >= 16 ? 8 : slots >= 8 ? 4 : slots >= 4 ? 2 : 1);
-  plan.stages = knob("TWA_STAGES", std::min(slots / plan.warps, 3));
+  std::int64_t bytes() const { return std::int64_t{chunks} * chunk_bytes; }
+};
 
+BlockKeys keys_of(const Problem& problem) {
+  constexpr int kChunk = SplitKvPlan::kChunk;
   // A window need not start where a chunk does.
-  const int chunks = std::min(ceil_div(problem.most_keys, kChunk), problem.window / kChunk + 2);
-  const std::int64_t blocks = plan.blocks(problem);
-  const int rounds = ceil_div(chunks, plan.warps);
-  const auto wanted =
-      static_cast<int>(std::min<std::int64_t>(2 * target.sm_count / blocks, rounds));
-  const std::int64_t bytes = std::int64_t{chunks} * stage_bytes;  // of one block
-  plan.streams =
-      knob("TWA_ONCE", plan.row_blocks == 1 &&
-                           blocks > target.l2_cache_size / 2 / std::max<std::int64_t>(bytes, 1));
-  if (wanted > 1 && rounds > knob("TWA_ROUNDS", 2)) {
-    const int cluster = std::min(wanted, target.largest_cluster());
-    plan.in_cluster = cluster > 1 && (blocks * cluster * 4 >= target.sm_count * 3 ||
-                                      bytes / cluster - bytes / wanted <= 2 * kBytesPerLaunch);
-    if (plan.in_cluster) {
-      plan.splits = static_cast<int>(std::bit_floor(static_cast<unsigned>(cluster)));
-    } else if (bytes - bytes / wanted > kBytesPerLaunch) {
-      plan.splits = wanted;
-    }
+  return {
+      std::min(ceil_div(problem.most_keys, kChunk), problem.window / kChunk + 2),
+      2 * kChunk * SplitKvPlan::row_bytes(padded_head(problem.head_size), size_of(problem.dtype))};
+}
+
+// As many as have two stages each. Many short sequences take fewer, and then all run at once.
+int warps_for(std::int64_t blocks, const BlockKeys& keys, int slots, const Target& target) {
+  int warps = std::clamp(power_of_two_within(slots / 2), 1, SplitKvPlan::kMostWarps);
+  while (warps > 2 && blocks * warps >= 16 * target.sm_count && keys.chunks < 8 * warps) warps /= 2;
+  return warps;
+}
+
+void choose_splits(SplitKvPlan& plan, const Problem& problem, const BlockKeys& keys,
+                   const Target& target) {
+  const std::int64_t blocks = plan.blocks(problem), bytes = keys.bytes();
+  const int rounds = ceil_div(keys.chunks, plan.warps);
+  const auto fills_gpu = [&](int splits) { return 4 * blocks * splits >= 3 * target.sm_count; };
+  if (rounds <= knob("TWA_ROUNDS", 2)) return;
+
+  const auto wanted = static_cast<int>(
+      fills_gpu(1) ? 1 : std::min<std::int64_t>(2 * target.sm_count / blocks, rounds));
+  const bool may_be_ragged = problem.positions != nullptr || problem.kv_lengths != nullptr;
+  const std::int64_t against_stragglers =
+      may_be_ragged && plan.row_blocks == 1 ? bytes / kLongestRun : 1;
+  const int cluster = power_of_two_within(std::clamp<std::int64_t>(
+      std::max<std::int64_t>(wanted, against_stragglers), 1, target.largest_cluster()));
+  if (cluster > 1 &&
+      (fills_gpu(cluster) || bytes / cluster - bytes / wanted <= 2 * kBytesPerLaunch)) {
+    plan.splits = cluster;
+    plan.in_cluster = true;
+  } else if (bytes - bytes / wanted > kBytesPerLaunch) {
+    plan.splits = wanted;
   }
+}
+
+SplitKvPlan plan_split_kv(const Problem& problem, const Target& target) {
+  const int rows = problem.most_queries * problem.group();
+  SplitKvPlan plan{.row_blocks = ceil_div(rows, SplitKvPlan::kRows),
+                   .rows = std::min(rows, SplitKvPlan::kRows)};
+  const BlockKeys keys = keys_of(problem);
+  const std::int64_t blocks = plan.blocks(problem);
+  const std::int64_t room = target.shared_mem_per_block - kStaticSharedBytes;
+  const auto slots = static_cast<int>(std::min(kRingBytes, room) / keys.chunk_bytes);
+  plan.warps = knob("TWA_WARPS", warps_for(blocks, keys, slots, target));
+  choose_splits(plan, problem, keys, target);
   plan.splits = knob("TWA_SPLITS", plan.splits);
   plan.in_cluster = knob("TWA_CLUSTER", plan.in_cluster);
-  plan.stages = std::clamp(ceil_div(rounds, plan.splits), 1, plan.stages);
-  while (plan.stages > 1 &&
-         std::cmp_greater(plan.shared_bytes(problem) + 2048, target.shared_mem_per_block)) {
-    --plan.stages;
-  }
+  plan.streams = plan.row_blocks == 1 && keys.bytes() > target.l2_cache_size / 2 / blocks;
+  plan.variant = knob("TWA_VARIANT", 0);
+  plan.stages =
+      std::clamp(ceil_div(keys.chunks, plan.warps * plan.splits), 1,
+                 knob("TWA_STAGES", std::min(slots / plan.warps, SplitKvPlan::kMostStages - 1)));
+  while (plan.stages > 1 && std::cmp_greater(plan.shared_bytes(problem), room)) --plan.stages;
   return plan;
 }
 

@@ -29,6 +29,7 @@ struct SplitKvPlan {
   int warps = 1;
   int stages = 1;
   int splits = 1;
+  int variant = 0;          // TUNING
   bool in_cluster = false;  ///< else splits meet in scratch memory, and a second kernel merges them
   bool streams = false;     ///< the keys are too many for L2, and should displace nothing from it
 
