@@ -8,7 +8,7 @@ namespace tilewright::gpu {
 
 using formats::kOctet, formats::Place;
 
-/// Values past `count`, which may be 0 or less, are not read and come back as 0.
+/// Values past `count`, which is from 0 to 8, are not read and come back as 0.
 template <class T>
 TW_DEVICE Words<kOctet * sizeof(T)> load_octet(const Matrix& dense, const Place& at, int count) {
   return load(formats::element_at<const T>(dense, at), dense.col_stride, Mask<kOctet>(0, count));

@@ -18,21 +18,39 @@ constexpr int kMostThreads = 512;
 template <class T>
 constexpr int kHeldOctets = 8 / sizeof(T);  // 64 bytes
 
-TW_DEVICE Packed<std::uint8_t, kOctet> encode(const float (&octet)[kOctet], float divisor) {
-#if __CUDA_ARCH__ >= 890
-  // The conversion would saturate an infinity, so that is first made a NaN.
-  const auto scaled = [&](int i) { return fmaf(octet[i], 0, octet[i] / divisor); };
-  Packed<std::uint16_t, kOctet / 2> codes;
-#pragma unroll
-  for (int i = 0; i < kOctet; i += 2) {
-    codes[i / 2] = __nv_cvt_float2_to_fp8x2({scaled(i), scaled(i + 1)}, __NV_SATFINITE, __NV_E4M3);
-  }
-#else
-  Packed<std::uint8_t, kOctet> codes;
+using Codes = Packed<std::uint8_t, kOctet>;
+
+TW_DEVICE Codes encode(const float (&octet)[kOctet], float divisor) {
+  Codes codes;
 #pragma unroll
   for (int i = 0; i < kOctet; ++i) codes[i] = fp8::encode_value(octet[i], divisor);
+  return codes;
+}
+
+// Whether no step of `encode_quickly` can overflow, or underflow to any effect.
+TW_DEVICE bool is_in_range(float largest, float divisor) {
+  return largest < 0x1p80F && divisor > 0x1p-40F && divisor < 0x1p40F;
+}
+
+// The same codes in a quarter of the instructions, where the GPU converts to E4M3 itself.
+TW_DEVICE Codes encode_quickly(const float (&octet)[kOctet], float divisor) {
+#if __CUDA_ARCH__ >= 890
+  // Markstein's correction makes a product with the reciprocal the rounded quotient.
+  const float reciprocal = 1 / divisor;
+  const auto quotient = [&](int i) {
+    const float estimate = __fmul_rn(octet[i], reciprocal);
+    return fmaf(-fmaf(estimate, divisor, -octet[i]), reciprocal, estimate);
+  };
+  Packed<std::uint16_t, kOctet / 2> pairs;
+#pragma unroll
+  for (int i = 0; i < kOctet; i += 2) {
+    pairs[i / 2] =
+        __nv_cvt_float2_to_fp8x2({quotient(i), quotient(i + 1)}, __NV_SATFINITE, __NV_E4M3);
+  }
+  return reinterpret<Codes>(pairs);
+#else
+  return encode(octet, divisor);
 #endif
-  return reinterpret<Packed<std::uint8_t, kOctet>>(codes);
 }
 
 template <class T>
@@ -52,7 +70,8 @@ __global__ void __launch_bounds__(kMostThreads)
     return Place{start.matrix, start.row, start.col + first_of(turn)};
   };
   const auto count_of = [&](std::int64_t turn) {
-    return static_cast<int>(min(length - first_of(turn), std::int64_t{kOctet}));
+    return static_cast<int>(
+        max(min(length - first_of(turn), std::int64_t{kOctet}), std::int64_t{0}));
   };
   const auto load_turn = [&](std::int64_t turn) {
     return load_octet<T>(problem.dense, place_of(turn), count_of(turn));
@@ -62,24 +81,27 @@ __global__ void __launch_bounds__(kMostThreads)
   Words<kOctet * sizeof(T)> held[kHeld];
 #pragma unroll
   for (int turn = 0; turn < kHeld; ++turn) held[turn] = load_turn(turn);
-  const auto for_each_octet = [&](const auto& body) {
-    float octet[kOctet];
+  float octet[kOctet], largest_held = 0;  // fmaxf passes over NaN, but not infinity
 #pragma unroll
-    for (int turn = 0; turn < kHeld; ++turn) {
-      widen_octet<T>(held[turn], octet);
-      body(turn, octet);
-    }
+  for (const auto& loaded : held) {
+    widen_octet<T>(loaded, octet);
+#pragma unroll
+    for (const float value : octet) largest_held = fmaxf(largest_held, fabsf(value));
+  }
+  const auto reread_from = [&](std::int64_t turn, const auto& body) {
 #pragma unroll 1
-    for (std::int64_t turn = kHeld; first_of(turn) < length; ++turn) {
+    for (; first_of(turn) < length; ++turn) {
       widen_octet<T>(load_turn(turn), octet);
-      body(turn, octet);
+      body(turn);
     }
   };
 
-  Magnitude largest = 0;
+  Magnitude largest = formats::magnitude_of(largest_held);
   if (problem.pass == Pass::Whole || problem.pass == Pass::Measure) {
-    for_each_octet(
-        [&](auto, const auto& octet) { largest = formats::largest_finite(octet, largest); });
+    const bool is_finite = largest < formats::kInfinity;
+    if (!is_finite) largest = 0;
+    reread_from(is_finite ? kHeld : 0,
+                [&](auto) { largest = formats::largest_finite(octet, largest); });
     largest = group_all_reduce(largest, 0U, [](auto left, auto right) { return max(left, right); });
   }
   const bool leads = exists && threadIdx.x == 0;
@@ -90,12 +112,19 @@ __global__ void __launch_bounds__(kMostThreads)
 
   const float divisor = problem.divisor(start, largest);
   if (leads) problem.keep(start, divisor);
-  for_each_octet([&](std::int64_t turn, const auto& octet) {
-    if (count_of(turn) <= 0) return;
+  const auto store_turn = [&](std::int64_t turn, const Codes& codes) {
     store(problem.quantized.codes_at<fp8::Codec>(place_of(turn)),
-          problem.quantized.packed.col_stride, Mask<kOctet>(0, count_of(turn)),
-          encode(octet, divisor));
-  });
+          problem.quantized.packed.col_stride, Mask<kOctet>(0, count_of(turn)), codes);
+  };
+  const bool is_quick = is_in_range(largest_held, divisor);
+#pragma unroll
+  for (int turn = 0; turn < kHeld; ++turn) {
+    if (!is_quick || count_of(turn) == 0) break;
+    widen_octet<T>(held[turn], octet);
+    store_turn(turn, encode_quickly(octet, divisor));
+  }
+  reread_from(is_quick ? kHeld : 0,
+              [&](std::int64_t turn) { store_turn(turn, encode(octet, divisor)); });
 }
 
 }  // namespace
