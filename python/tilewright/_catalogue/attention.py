@@ -60,7 +60,7 @@ def heads(sequences: int, query_heads: int, kv_heads: int) -> Operands:
 
 
 def with_sinks_and_lengths(d: Draw, m: int, n: int, k: int) -> list[Any]:
-    return [*heads(2, 3, 1)(d, m, n, k), d.dense(3), np.int32([n - n // 7, n // 3])]
+    return [*heads(2, 3, 1)(d, m, n, k), d.dense(3), np.array([n - n // 7, n // 3], np.int32)]
 
 
 def with_every_option(op: Callable[..., Any]) -> Callable[..., Any]:

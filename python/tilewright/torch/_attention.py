@@ -63,7 +63,7 @@ def _recognise(mask: Tensor, keys: int, window: int | None, is_token: Tensor | N
     starts = seen.int().argmax(1).int()
     same_for_all = Pattern(False, starts=starts, lengths=starts + seen.sum(1, dtype=torch.int32))
     for pattern in (same_for_all, Pattern(True, window, starts, keys=keys)):
-        agrees = (pattern.dense(*mask.shape[2:], mask.device) == mask).all(3)[:, 0]
+        agrees = (pattern.dense(mask.shape[2], mask.shape[3], mask.device) == mask).all(3)[:, 0]
         if pattern.causal and is_token is not None and is_token.shape == agrees.shape:
             agrees |= ~is_token
         if agrees.all() and (not pattern.causal or 0 < keys <= mask.shape[3]):
