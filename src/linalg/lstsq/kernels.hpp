@@ -30,6 +30,16 @@ struct Flags {
   double limit;
 };
 
+/// Scales, the substitution and Flags in one kernel.
+struct SmallFlags {
+  static constexpr int kMostRows = 64;
+
+  TensorView r;
+  TensorView flags;
+  bool by_column;
+  double limit;
+};
+
 struct Fits {
   TensorView a;      ///< [batch, m, n]
   TensorView b;      ///< [batch, m, p]
@@ -66,6 +76,7 @@ void run(const least_squares::Refit& problem);
 namespace gpu {
 void run(const least_squares::Scales& problem, void* stream);
 void run(const least_squares::Flags& problem, void* stream);
+void run(const least_squares::SmallFlags& problem, void* stream);
 void run(const least_squares::SmallFit& problem, void* stream);
 void run(const least_squares::Refit& problem, const ops::Call& call);
 }  // namespace gpu

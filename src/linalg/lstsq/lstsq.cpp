@@ -60,6 +60,13 @@ void solve_wide(ops::Staging& staging, const TensorView& h, const TensorView& ta
 void flag(ops::Staging& staging, const TensorView& r, const TensorView& flags, bool by_column,
           double limit) {
   const ops::Call& call = staging.call();
+  if (call.device().is_cuda() && r.shape[-1] <= SmallFlags::kMostRows) {
+    return for_each_stack({&r, &flags}, [&](const auto& of) {
+      call.dispatch(
+          [] {},
+          [&] { gpu::run(SmallFlags{of[0], of[1], by_column, limit}, call.stream().handle); });
+    });
+  }
   const TensorView& solved = allocate_matrices(staging, r.dtype, r.shape);
   for_each_stack({&r, &solved},
                  [&](const auto& of) { call.launch(Scales{of[0], of[1], by_column}); });
