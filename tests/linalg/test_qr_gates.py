@@ -64,6 +64,12 @@ def test_square(tier, mode, shape):
         check_families(tier, mode, side, side)
 
 
+@engines(("simt",))
+@every_shape((80, 40), (81, 40), (80, 41), (79, 39), (65, 33), (66, 5), (33, 33), (20, 37))
+def test_around_the_register_tile_of_80_by_40(tier, mode, shape):
+    check_families(tier, mode, *shape)
+
+
 @engines(("cpu", "sm90"), tf32=False)
 @every_shape(8, 16, 32, 64, 128)
 def test_one_side_at_a_boundary(tier, mode, shape):
