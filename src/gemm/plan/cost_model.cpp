@@ -198,20 +198,19 @@ double nonpersistent_cycles(const GemmPlan& plan, const GemmShape& shape, const 
 // Float64's CTAs share an SM's tensor cores, and hide each other's start and epilogue.
 double fp64_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
   constexpr double kFmasPerCycle = 128;
-  constexpr double kPerRow = 0.075;   // for each k, to copy it
-  constexpr double kExposedPerK = 6;  // of a CTA that has the SM to itself
-  constexpr double kStart = 2500;
-  constexpr double kPerResult = 0.3;
+  constexpr double kPerRow = 0.03;  // for each k, to copy it
+  constexpr double kL2Bytes = 30;
+  constexpr double kStart = 4500;
+  constexpr double kPerResult = 0.5;
 
   const double area = plan.tile_m * plan.tile_n;
   const auto k = static_cast<double>(round_up(std::min(shape.k, plan.k_per_split), 16));
   const double busy = k * (area / kFmasPerCycle + kPerRow * (plan.tile_m + plan.tile_n));
-  const double alone = busy + kExposedPerK * k + kStart + kPerResult * area;
   const double per_sm = ctas_per_sm(plan, shape, target);
-  const double rounds = std::ceil(per_sm / kMmaTiles[plan.tile].resident_in_fp64());
+  const double rounds = std::max(1.0, per_sm / kMmaTiles[plan.tile].resident_in_fp64());
   const double loads = (rows_inside(shape.m, plan.tile_m) + rows_inside(shape.n, plan.tile_n)) * k *
-                       sizeof(double) / kL2BytesPerSm;
-  return overlap(per_sm * overlap(busy, loads), rounds * alone);
+                       sizeof(double) / kL2Bytes;
+  return per_sm * overlap(busy, loads) + rounds * (kStart + kPerResult * area);
 }
 
 }  // namespace
