@@ -79,6 +79,7 @@ TARGETS = {
     "int4-experts": Target(0, 1, 1.3, floor_of_each=0.9),
     "fp8-layers": Target(0, 1, 1.3, floor_of_each=0.9),
     "fp8-experts": Target(0, 1, 1.3, floor_of_each=0.9),
+    "fp8-fp8": Target(0, 0.92, 1.05),
     "gpt2-decode": Target(4.62, 1.4, 4),
     "gpt2-other": Target(2.44),
     "gpt2-transformers": Target(50.14, follows_the_host=True),

@@ -11,7 +11,8 @@ ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu")
 STEEPEST_SLOPE = 1.13  # of any of them
 
 # The relative error of an operand as the tensor cores see it.
-OPERAND_ERROR = {"tf32": 2.0**-11, "tf32x3": 2.0**-20}
+# FP8's are exact, but each is cut to the 14 bits of the sum that it joins.
+OPERAND_ERROR = {"tf32": 2.0**-11, "fp8": 2.0**-10, "tf32x3": 2.0**-20}
 
 
 class Expected(NamedTuple):

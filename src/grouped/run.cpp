@@ -52,6 +52,7 @@ void run_grouped(const Call& call, const GroupedProblem& problem, std::span<std:
     cpu::grouped(problem);
   };
   call.dispatch(on_cpu, [&] {
+    if (try_fp8_on_gpu(call, problem)) return;
     GroupedProblem readable = problem;
     Buffer tokens[2];
     for (int side = 0; side < problem.product_count; ++side) {

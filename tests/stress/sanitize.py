@@ -49,7 +49,7 @@ FAMILIES = {
         wgmma_.*_gated wgmma_.*_c2x2 wgmma_.*_s\\d+_k\\d
         wgmma_.*_nonpersistent_regstore wgmma_.*_nonpersistent_k\\d
         wgmma_.*_grouped_mxfp4 wgmma_.*_grouped_fp8 wgmma_.*_grouped_int4
-        wgmma_.*_grouped_nvfp4 wgmma_.*_paired qr_packed""",
+        wgmma_.*_grouped_nvfp4 wgmma_.*_paired wgmma_fp8_.*_c2x1 wgmma_fp8_.*_split qr_packed""",
     "sm100": "tcgen05_bf16_ tcgen05_fp16_ tcgen05_tf32_ .*fp4",
     "sm120": ".*fp4",
 }

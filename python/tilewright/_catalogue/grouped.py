@@ -255,6 +255,16 @@ register(
     *(made for kind in DTYPES if kind for made in quantized_layers(kind)),
     *(made for format in OTHER_FORMATS for made in other_formats(format)),
     case(
+        "fp8_both_linear",
+        lambda d, m, n, k: [held_by("fp8", d, rows, -(-k // 32) * 32) for rows in (m, n)],
+        lambda x, w, **out: tw.linear(
+            tw.quantize(x, "fp8", block=(1, 128)), tw.quantize(w, "fp8"), **out
+        ),
+        lambda x, w: x @ w.T,
+        dtypes=("bfloat16",),
+        least_scale=0.01,
+    ),
+    case(
         "paired_with_itself",
         lambda d, m, n, k: draw_side(d, "nvfp4_", m, n, k) + covering_groups(m),
         lambda x, w, *groups: tw.paired_grouped_linear(x, w, x, w, *groups),
@@ -300,6 +310,8 @@ def trials_of_plans(tier: str) -> Iterator[OpTrial]:
     for format in OTHER_FORMATS:  # with rows of 45 scales, and every number of tokens' kernel
         yield OpTrial(f"{format}_linear", "bfloat16", (3, 40, 1440), ranks=range(6))
         yield OpTrial(f"{format}_linear", "float16", (1, 40, 1440))
+    if tier == "sm90":  # every tile, with multicast and with split-K
+        yield OpTrial("fp8_both_linear", "bfloat16", (150, 264, 1120), ranks=range(12))
     if tier in ("cpu", "simt"):
         yield OpTrial("moe", "float64", ODD)
         yield OpTrial("quantize", "float16", (21, 0, 80), offset=1)

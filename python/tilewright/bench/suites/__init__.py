@@ -3,6 +3,7 @@
 from tilewright.bench.suites import (
     attention,
     cholesky,
+    fp8,
     fused,
     gpt2,
     matmul,
@@ -27,6 +28,7 @@ SUITES = (
     nvfp4.SUITE,
     attention.SUITE,
     weights.SUITE,
+    fp8.SUITE,
     gpt2.SUITE,
     scheduler.SUITE,
     sweep.SUITE,
