@@ -63,9 +63,13 @@ def is_below_autograd() -> Any:
     return torch._C._dispatch_tls_is_dispatch_key_excluded(key)
 
 
+@functools.cache
+def key_set(key: str) -> Any:
+    return torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+
+
 def below_vmap() -> Any:
-    keys = torch._C.DispatchKeySet(torch._C.DispatchKey.FuncTorchBatched)
-    return torch._C._ExcludeDispatchKeyGuard(keys)
+    return torch._C._ExcludeDispatchKeyGuard(key_set("FuncTorchBatched"))
 
 
 def may_have_tangents() -> bool:

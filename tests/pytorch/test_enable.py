@@ -13,9 +13,8 @@ from unittest import mock
 import pytest
 
 import tilewright as tw
-from tilewright import _wins
 from tilewright.bench.suites.unedited import exact_gp
-from tilewright.torch import _aten
+from tilewright.torch import _aten, _wins
 from torch_support import assert_near, compiled, leaves, randn, seeded, torch, twt  # noqa: F401
 
 linalg = torch.linalg

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tilewright import _core, _torch_private, _wins
+from tilewright import _core, _torch_private
+from tilewright.torch import _wins
 
 _Function = Callable[..., Any]
 _Outs = tuple[Tensor | None, ...]
@@ -114,7 +115,9 @@ def _ormqr(h: Tensor, tau: Tensor, c: Tensor, left: bool = True, transpose: bool
 def _solve_triangular(
     r: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Any:
-    if objection := _objection("solve_triangular", r, b, left):
+    if objection := _objection(
+        "solve_triangular" if left else "solve_triangular, right", r, b, left
+    ):
         return objection
     x = _core.solve_triangular(r, b, upper, left, unitriangular)
     return x if left else _column_major(x)
@@ -188,7 +191,7 @@ def _svd(
 
 @_stands_in_for("linalg_polar")
 def _polar(a: Tensor) -> Any:
-    if objection := _objection("svd", a):
+    if objection := _objection("polar", a):
         return objection
     if a.shape[-2] < a.shape[-1]:
         return "it is wide"
@@ -201,7 +204,7 @@ def _polar(a: Tensor) -> Any:
 
 @_stands_in_for("linalg_cholesky_ex")
 def _cholesky_ex(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
-    if objection := _objection("cholesky_ex", a):
+    if objection := _objection("cholesky_ex, upper" if upper else "cholesky_ex", a):
         return objection
     factor, info = _core.cholesky_ex(a, upper)
     if check_errors:

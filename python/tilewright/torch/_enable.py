@@ -20,7 +20,7 @@ from tilewright.torch._aten import STAND_INS, StandIn
 _libraries: dict[str, Any] = {}  # by dispatch key. Destroying one puts PyTorch's kernels back
 _lock = threading.Lock()
 
-_REAL = (torch.float32, torch.float64)
+_REAL = {torch.float32, torch.float64}
 
 
 def enable(*, cpu: bool = False) -> None:
@@ -64,8 +64,7 @@ def _library_for(key: str) -> Any:
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for stand_in in STAND_INS:
             for name, function in _overloads(stand_in):
-                kernel = _kernel(name, function, torch.library.get_kernel(f"aten::{name}", key))
-                library.impl(name, kernel, key, with_keyset=True)
+                library.impl(name, _kernel(name, key, function), key)
     return library
 
 
@@ -82,23 +81,26 @@ def _overloads(stand_in: StandIn) -> Iterator[tuple[str, Callable[..., Any]]]:
             yield stand_in.op, stand_in.function
 
 
-def _kernel(name: str, ours: Callable[..., Any], theirs: Any) -> Callable[..., Any]:
-    call_theirs, may_log = theirs.call_boxed, _core.log_switch_is_set
+def _kernel(name: str, key: str, ours: Callable[..., Any]) -> Callable[..., Any]:
+    theirs, may_log = (
+        torch.library.get_kernel(f"aten::{name}", key).call_boxed,
+        _core.log_switch_is_set,
+    )
+    # A backend's kernel ignores these, and the call's own would take half a microsecond to get.
+    keys = _torch_private.key_set(key)
 
-    def kernel(keys: Any, a: Tensor, /, *args: Any, **options: Any) -> Any:
-        if a.dtype not in _REAL:
-            found = "it is not float32 or float64"
-        else:
+    def kernel(*args: Any, **options: Any) -> Any:
+        found: Any = "it is not float32 or float64"
+        if args[0].dtype in _REAL:
             try:
-                found = ours(a, *args, **options)
+                found = ours(*args, **options)
             except (TypeError, ValueError, MemoryError) as error:
                 if "TILEWRIGHT_" in str(error):  # a bad setting, which PyTorch would not report
                     raise
                 found = str(error)
-        is_declined = type(found) is str
         if may_log():
-            _log(name, a, f"declined: {found}" if is_declined else "taken")
-        return call_theirs(keys, a, *args, **options) if is_declined else found
+            _log(name, args[0], f"declined: {found}" if type(found) is str else "taken")
+        return theirs(keys, *args, **options) if type(found) is str else found
 
     _torch_private.never_trace(kernel)
     return kernel
