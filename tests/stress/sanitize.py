@@ -39,8 +39,9 @@ FAMILIES = {
         fma_.*_grouped_nvfp4 fma_fp32_grouped quantize_nvfp4 dequantize_nvfp4 swizzle_scales
         qr_small qr_blocked qr_tsqr lstsq_small triangular_warp triangular_blocked triangular_sweep
         split_kv_fma split_kv_fma_split cholesky_warp cholesky_tiled
+        lu_warp lu_resident lu_blocked lu_tall lu_substitute
         eigh_small eigh_divide eigh_bisect svd_qdwh embed prompt step sample""",
-    "sm80": """split_kv_mma split_kv_mma_split prefill_mma
+    "sm80": """split_kv_mma split_kv_mma_split prefill_mma lu_blocked
         mma_bf16_ mma_fp16_ mma_tf32_ mma_tf32x3_ mma_.*_split mma_.*_staged mma_.*_gated
         mxfp4_few_tokens fp8_few_tokens int4_few_tokens few_tokens_summed grouped_.*_split
         mma_.*_grouped_nvfp4 mma_.*_paired mma_fp64_ qr_ cholesky_tiled_mma prompt_mma few_rows""",

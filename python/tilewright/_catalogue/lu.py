@@ -27,9 +27,13 @@ def system(d: Draw, m: int, n: int, k: int) -> list[Any]:
     return [*shuffled(d, m, n, k), d.dense(m, n, k)]
 
 
+def tall(d: Draw, m: int, n: int, k: int) -> list[Any]:
+    return [shuffled(d, m, n, k)[0][..., :k].copy()]
+
+
 def eliminate(a: Any) -> Any:
     lu, each = a.copy(), np.arange(len(a))
-    for k in range(a.shape[-1] - 1):
+    for k in range(a.shape[-1]):
         pivots = k + np.abs(lu[:, k:, k]).argmax(axis=1)
         lu[each, k], lu[each, pivots] = lu[each, pivots], lu[each, k]
         lu[:, k + 1 :, k] /= lu[:, k, k, None]
@@ -44,7 +48,7 @@ def solve_both_ways(a: Any, b: Any) -> tuple[Any, Any]:
 
 register(
     case("lu_factor", shuffled, lambda a: tw.linalg.lu_factor(a).LU, eliminate),
-    case("lu_factor_ex", shuffled, lambda a: tw.linalg.lu_factor_ex(a).LU, eliminate),
+    case("lu_factor_ex", tall, lambda a: tw.linalg.lu_factor_ex(a).LU, eliminate),
     case(
         "lu_solve",
         system,
@@ -68,5 +72,7 @@ register(
 def trials_of_plans(tier: str) -> Iterator[OpTrial]:
     yield OpTrial("inv", "float32", (1, 263, 1), offset=1)
     if tier in ("cpu", "simt"):  # the kernels that every tier shares
+        for rows in 301, 1031:  # a panel of four rows to a thread, and one that no CTA holds
+            yield OpTrial("lu_factor_ex", "float32", (1, rows, 67))
         for n in 3, 7, 13, 50, 101:
             yield OpTrial("solve", "float32", (19 if n < 32 else 2, n, 2))

@@ -43,22 +43,26 @@ def _cupy_timer(library: Library, op: str, a: Any) -> Timer:
     return clock_timer(library, partial(solve, cupy.from_dlpack(a), **OPTIONS[op]))
 
 
-def _jax_timer(library: Library, op: str, a: Any) -> Timer:
+def jax_timer(library: Library, function: Callable[..., Any], *tensors: Any) -> Timer:
     """JAX has streams of its own and no events, so the host times a queue of calls."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax = importlib.import_module("jax")
     if library.device == "cuda":
         torch_module().cuda.synchronize()
-    options = {"symmetrize_input": False} if op == "eigh" else OPTIONS[op]
-    solve = jax.jit(partial(getattr(jax.numpy.linalg, op), **options))
-    matrices = jax.numpy.from_dlpack(a)
+    compiled, operands = jax.jit(function), [jax.numpy.from_dlpack(tensor) for tensor in tensors]
 
     def queued(count: int) -> float:
         start = time.perf_counter()
-        jax.block_until_ready([solve(matrices) for _ in range(count)])
+        jax.block_until_ready([compiled(*operands) for _ in range(count)])
         return (time.perf_counter() - start) / count
 
     return queued
+
+
+def _jax_timer(library: Library, op: str, a: Any) -> Timer:
+    options = {"symmetrize_input": False} if op == "eigh" else OPTIONS[op]
+    solve = getattr(importlib.import_module("jax.numpy.linalg"), op)
+    return jax_timer(library, partial(solve, **options), a)
 
 
 class Peer(NamedTuple):

@@ -61,15 +61,15 @@ __global__ void __launch_bounds__(32 * kMostWarps) lu_panel_kernel(const Panel<T
   });
 #pragma unroll
   for (int slot = 0; slot < kRows; ++slot) {
-    if (sources[slot] >= 0) order[steps.position(slot)] = sources[slot];
+    const int position = steps.position(slot);
+    if (position < 0) continue;
+    order[position] = sources[slot];
+    if (position >= in.width) continue;
+    in.pivoting.pivots.from(matrix)(in.first + position) = in.first + steps.pivot(slot) + 1;
   }
-  if (top > 0) return;
-  if (lane < in.width) {
-    in.pivoting.pivots.from(matrix)(in.first + lane) = in.first + shared.pivots[lane] + 1;
-  }
+  if (top + lane > 0) return;
   int& code = in.pivoting.info.from(matrix)(0);
-  if (lane == 0 && (in.first == 0 || (info != 0 && code == 0)))
-    code = info == 0 ? 0 : in.first + info;
+  if (in.first == 0 || (info != 0 && code == 0)) code = info == 0 ? 0 : in.first + info;
 }
 
 template <class T>

@@ -52,7 +52,10 @@ __global__ void __launch_bounds__(32 * kMostWarps)
   const int info = steps.run(cols);
 #pragma unroll
   for (int slot = 0; slot < kRows; ++slot) {
-    if (steps.position(slot) >= 0) order[steps.position(slot)] = top + 32 * slot + lane;
+    const int position = steps.position(slot);
+    if (position < 0) continue;
+    order[position] = top + 32 * slot + lane;
+    if (position < cols) pivoting.pivots.from(blockIdx.x)(position) = steps.pivot(slot) + 1;
   }
   __syncthreads();
 
@@ -61,7 +64,6 @@ __global__ void __launch_bounds__(32 * kMostWarps)
     T* to = &lu(row, 0);
 #pragma unroll 8
     for (int col = 0; col < cols; ++col, to += lu.col_stride) *to = from[col];
-    if (row < cols) pivoting.pivots.from(blockIdx.x)(row) = shared.pivots[row] + 1;
     if (pivoting.order.data != nullptr) pivoting.order.from(blockIdx.x)(row) = order[row];
   }
   if (threadIdx.x == 0) pivoting.info.from(blockIdx.x)(0) = info;

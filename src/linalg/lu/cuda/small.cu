@@ -50,7 +50,7 @@ struct Swaps {
 };
 
 template <class T, int kSide>
-TW_DEVICE Swaps factor(Square<T, kSide>& lu, int steps, int lane) {
+TW_DEVICE Swaps factor(Square<T, kSide>& lu, int rows, int steps, int lane) {
   alignas(16) T row[kSide];
   copy_row<T, kSide>(lu[lane], row);
   __syncwarp();
@@ -58,7 +58,7 @@ TW_DEVICE Swaps factor(Square<T, kSide>& lu, int steps, int lane) {
 #pragma unroll
   for (int k = 0; k < kSide; ++k) {
     if (k >= steps) break;
-    const bool waits = swaps.position >= k;
+    const bool waits = swaps.position >= k && lane < rows;
     const int chosen =
         tag_of_largest<kSide>(waits ? magnitude_of(row[k]) : 0, waits ? swaps.position : ~0U);
     if (lane == k) swaps.pivot = chosen + 1;
@@ -140,8 +140,8 @@ __global__ void __launch_bounds__(kThreads)
   const int given = in.is_factored && lane < steps ? in.pivots.from(matrix)(lane) : 0;
   ptx::wait_copies<0>(0);
   __syncwarp();
-  const Swaps swaps =
-      in.is_factored ? follow<kSide>(given, steps, lane) : factor<T, kSide>(lu, steps, lane);
+  const Swaps swaps = in.is_factored ? follow<kSide>(given, steps, lane)
+                                     : factor<T, kSide>(lu, in.rows, steps, lane);
 
   alignas(16) T values[kSide];
   if (stores && blockIdx.y == 0 && lane == 0 && in.info.data != nullptr) {

@@ -121,6 +121,7 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kCtasInSm)
     c_rows[i] = c.data + c.rows.offset(min(warp_top + 8 * i + g, rows - 1));
   }
   if constexpr (kBRunsAlongRows) {
+#pragma unroll 1
     for (int k = threadIdx.x; k < round_up(in.depth, kSlice); k += Tile::kThreads) {
       b_rows[k] = b.rows.offset(min(k, in.depth - 1));
     }
