@@ -298,9 +298,21 @@ typedef struct tw_moe_options {
   /* Rounds the input of each expert's products to NVFP4, under the weight's input_scale or else
    * under the global scale that tw_quantize would find for that expert's rows. */
   int quantize_activations;
+
+  /* Each may be NULL, and has x's dtype. The biases are [E, I], [E, I] and [E, H]. `residual` is
+   * added to the result, and may be `out`. */
+  const tw_tensor* gate_bias;
+  const tw_tensor* up_bias;
+  const tw_tensor* down_bias;
+  const tw_tensor* residual;
+
+  /* Unless it is 0, the gate is gpt-oss's (u + 1) g sigmoid(1.702 g), where g = min(gate, limit)
+   * and u = clamp(up, -limit, limit). The activation must be SiLU. */
+  float swiglu_limit;
 } tw_moe_options;
 
-#define TW_MOE_OPTIONS_INIT {sizeof(tw_moe_options), TW_ACTIVATION_SILU, 0}
+#define TW_MOE_OPTIONS_INIT \
+  {sizeof(tw_moe_options), TW_ACTIVATION_SILU, 0, NULL, NULL, NULL, NULL, 0}
 
 /* out [T, H] = the weighted sum of the gated MLPs of each token's experts, for x [T, H], w_gate and
  * w_up [E, I, H], w_down [E, H, I], and expert_ids and expert_weights (float32) [T, top_k]. An id

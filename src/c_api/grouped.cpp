@@ -69,9 +69,17 @@ GroupedOptions convert(const Arguments& in, const tw_grouped_options* options) {
 
 MoeOptions convert(const Arguments& in, const tw_moe_options* options) {
   if (options == nullptr) return {};
-  const auto& given = in.sized("options", options);
+  const auto given = in.grown("options", options, offsetof(tw_moe_options, gate_bias));
+  const auto if_any = [&](const char* name, const tw_tensor* tensor) {
+    return tensor != nullptr ? std::optional(in.tensor(name, tensor)) : std::nullopt;
+  };
   return {in.choice("activation", given.activation, Activation::Silu),
-          given.quantize_activations != 0};
+          given.quantize_activations != 0,
+          if_any("gate_bias", given.gate_bias),
+          if_any("up_bias", given.up_bias),
+          if_any("down_bias", given.down_bias),
+          given.swiglu_limit != 0 ? std::optional(given.swiglu_limit) : std::nullopt,
+          if_any("residual", given.residual)};
 }
 
 }  // namespace

@@ -44,7 +44,7 @@ bool takes_operand(const Matrix& packed, const Scales& scales, std::int64_t leas
 bool takes_product(const GroupedProduct& product, const Groups& groups) {
   const GemmProblem& gemm = product.gemm;
   return gemm.steps() == EpilogueSteps::None && gemm.out_dtype == DType::BFloat16 &&
-         product.source_rows == nullptr && gemm.k > 0 &&
+         !product.gate.is_set() && product.source_rows == nullptr && gemm.k > 0 &&
          gemm.k % (kScaleTileBlocks * kScaleVectorSize) == 0 && gemm.n % 8 == 0 &&
          suits_tma(gemm.out, kFewestRows, gemm.n, gemm.out_dtype) &&
          takes_operand(gemm.a, product.a, kFewestRows, groups.max_rows, gemm) &&

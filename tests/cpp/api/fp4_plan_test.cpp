@@ -423,6 +423,29 @@ TEST_P(CNvfp4, GroupedProductsAndMoe) {
   moe(x.view(), w_left.view(), w_right.view(), w_left.view(), ids.view(), weights.view(),
       other.view(), {.quantize_activations = true});
   EXPECT_TRUE(equals(out, other.values()));
+
+  const Dims bias_shape{w_left.view().packed.shape[0], x.view().shape[1]};
+  const Array gate_bias = random(bias_shape, x.view().dtype),
+              up_bias = random(bias_shape, x.view().dtype),
+              down_bias = random(bias_shape, x.view().dtype);
+  const CTensor c_gate_bias(gate_bias), c_up_bias(up_bias), c_down_bias(down_bias);
+  options = {sizeof options, TW_ACTIVATION_SILU, 0,        c_gate_bias,
+             c_up_bias,      c_down_bias,        x_values, 0.5F};
+  const auto run = [&] {
+    return tw_moe(x_values, COperand(w_left), COperand(w_right), COperand(w_left), CTensor(ids),
+                  CTensor(weights), CTensor(out), &options, nullptr);
+  };
+  ASSERT_TRUE(succeeds(run()));
+  moe(x.view(), w_left.view(), w_right.view(), w_left.view(), ids.view(), weights.view(),
+      other.view(),
+      {.gate_bias = gate_bias.view(),
+       .up_bias = up_bias.view(),
+       .down_bias = down_bias.view(),
+       .swiglu_limit = 0.5F,
+       .residual = x.view()});
+  EXPECT_TRUE(equals(out, other.values()));
+  options.activation = TW_ACTIVATION_RELU;
+  EXPECT_TRUE(fails(run(), TW_ERROR_VALUE, {"swiglu_limit", "activation"}));
 }
 
 TW_RUN_ON_EVERY_TIER(CNvfp4);

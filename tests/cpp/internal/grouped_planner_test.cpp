@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "core/tier.hpp"
+#include "grouped/plan/few_tokens_planner.hpp"
 #include "grouped/plan/planner.hpp"
 
 namespace tilewright::ops {
@@ -52,7 +53,8 @@ TEST_P(GroupedPlanner, EveryPlanFitsTheDeviceAndStaysOnItsTensorCores) {
 TEST_P(GroupedPlanner, WarpgroupsShareKOnlyWhereSmsWouldIdle) {
   const Target target = Target::of(DeviceCapabilities::for_sm(GetParam()));
   const auto splits = [&](const Experts& experts) {
-    return rank_grouped_plans(problem_of(experts, DType::BFloat16, true), target).front().splits;
+    const auto plans = rank_grouped_plans(problem_of(experts, DType::BFloat16, true), target);
+    return std::ranges::find(plans, 1, &GroupedPlan::slices)->splits;
   };
   EXPECT_EQ(splits({1, 1, 768, 3072}), 4);
   EXPECT_EQ(splits({8, 8192, 28672, 4096}), 1);
@@ -66,6 +68,33 @@ TEST_P(GroupedPlanner, OnlyFewTokensOnHopperTakeDeepStages) {
   };
   EXPECT_EQ(is_deep({64, 256, 2048, 2048}), GetParam() == 90);
   EXPECT_FALSE(is_deep({64, 16384, 2048, 2048}));
+}
+
+TEST_P(GroupedPlanner, CtasShareKOnlyWhereTilesAreFewAndNoTableGivesTheRows) {
+  const Target target = Target::of(DeviceCapabilities::for_sm(GetParam()));
+  GroupedProblem narrow = problem_of({1, 64, 256, 16384}, DType::BFloat16, true);
+  EXPECT_GT(rank_grouped_plans(narrow, target).front().slices, 1);
+  static const std::int32_t rows = 64;
+  narrow.groups.rows = {&rows};
+  for (const GroupedProblem& problem :
+       {narrow, problem_of({1, 4096, 4096, 4096}, DType::BFloat16, true)}) {
+    for (const GroupedPlan& plan : rank_grouped_plans(problem, target)) EXPECT_EQ(plan.slices, 1);
+  }
+}
+
+TEST_P(GroupedPlanner, OneTokenTakesTheKernelForFewIfItsRowsAreAligned) {
+  const Target target = Target::of(DeviceCapabilities::for_sm(GetParam()));
+  const auto plan_for = [&](std::int64_t tokens, std::int64_t k, const Target& on) {
+    GroupedProblem problem = problem_of({1, tokens, 2048, k}, DType::BFloat16, false);
+    problem.products[0].gemm.a = problem.products[0].gemm.b = {nullptr, k, 1};
+    return plan_few_tokens(problem, {}, on);
+  };
+  const FewTokensPlan plan = plan_for(1, 2880, target).value();
+  EXPECT_TRUE(plan.is_quickest);
+  EXPECT_GE(plan.splits * plan.steps * FewTokensPlan::kStepBytes, 2 * 2880);
+  EXPECT_FALSE(plan_for(1, 2884, target));
+  EXPECT_FALSE(plan_for(256, 2880, target));
+  EXPECT_FALSE(plan_for(1, 2880, target.capped(Tier::Simt)));
 }
 
 INSTANTIATE_TEST_SUITE_P(Generations, GroupedPlanner,
