@@ -24,6 +24,7 @@ class FakeGpu final : public runtime::Backend {
 
   void limit_cache(void*, std::size_t) override {}
   std::size_t reserved_bytes(void*) override { return 0; }
+  std::size_t free_bytes() override { return 0; }
   void trim(void*) override {}
   void copy(const TensorView&, const TensorView&, std::size_t, void*) override {}
   runtime::SmLayout sms() override { return {}; }
