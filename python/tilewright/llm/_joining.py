@@ -6,6 +6,8 @@ import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 import tilewright as tw
 from tilewright._libraries import host_float32
 
@@ -32,48 +34,79 @@ def fused(weights: list[Any]) -> list[Any]:
     if not all(isinstance(weight, tw.QuantizedTensor) for weight in weights):
         return weights
     block_rows = 1 if weights[0].block == "tensor" else weights[0].block[0]
-    if len({_scheme(q) for q in weights}) > 1 or any(len(q) % block_rows for q in weights):
+    kinds = {(_scheme(q), q.global_scale, q.input_scale) for q in weights}
+    if len(kinds) > 1 or any(len(q) % block_rows for q in weights):
         return weights
     weights = [_scaled_by_row(q) if q.block == "tensor" else q for q in weights]
     result = copy.copy(weights[0])
-    for name in _BY_ROW:
-        if getattr(result, name) is not None:
-            setattr(result, name, tw.concatenate([getattr(q, name) for q in weights]))
+    for name in _row_parts(result):
+        setattr(result, name, tw.concatenate([getattr(q, name) for q in weights]))
     return [result]
 
 
-def banks(experts: Iterable[Sequence[Any]], count: int) -> list[Any]:
-    """Each expert gives a few matrices, and the n-th of every expert go into bank n."""
-    stacks: list[Any] = []
-    for index, matrices in enumerate(experts):
-        stacks = stacks or [_Stack(count) for _ in matrices]
-        for stack, matrix in zip(stacks, matrices, strict=True):
-            stack.put(index, matrix)
+def banks(pieces: Iterable[Sequence[Any]], count: int) -> list[Any]:
+    """Banks of `count` experts. Each piece has the next matrix, or the next few, of every bank."""
+    stacks: list[_Stack] = []
+    for piece in pieces:
+        stacks = stacks or [_Stack(first, count) for first in piece]
+        for stack, matrices in zip(stacks, piece, strict=True):
+            stack.append(matrices)
     return [stack.bank() for stack in stacks]
 
 
 class _Stack:
-    """Dense matrices go straight to their place. Quantized ones are small, and wait."""
+    """It is allocated once, and each matrix goes straight to its place."""
 
-    def __init__(self, count: int) -> None:
-        self._count = count
-        self._dense: tw.Array | None = None
-        self._quantized: list[tw.QuantizedTensor] = []
+    def __init__(self, first: Any, count: int) -> None:
+        self._first, self._filled = first, 0
+        self._scales: dict[str, list[Any]] = {name: [] for name in _BY_MATRIX}
+        self._parts = {
+            name: tw.empty((count, *part.shape[-2:]), part.dtype, part.device)
+            for name, part in _row_parts(first).items()
+        }
 
-    def put(self, index: int, matrix: Any) -> None:
-        if isinstance(matrix, tw.QuantizedTensor):
-            self._quantized.append(matrix)
-            return
-        if self._dense is None:
-            self._dense = tw.empty((self._count, *matrix.shape), matrix.dtype, matrix.device)
-        self._dense[index] = matrix
+    def append(self, matrices: Any) -> None:
+        count = len(matrices) if matrices.ndim == 3 else 1
+        if isinstance(matrices, tw.QuantizedTensor):
+            if _scheme(matrices) != _scheme(self._first):
+                raise ValueError(
+                    "a layer's experts differ in their blocks, or in having zero points"
+                )
+            for name, values in self._scales.items():
+                if (scale := getattr(matrices, name)) is not None:
+                    values.extend(
+                        [scale] * count if isinstance(scale, float) else host_float32(scale)
+                    )
+        for name, part in _row_parts(matrices).items():
+            self._parts[name][self._filled : self._filled + count] = part
+        self._filled += count
 
     def bank(self) -> Any:
-        return tw.QuantizedTensor.stack(self._quantized) if self._quantized else self._dense
+        if not isinstance(self._first, tw.QuantizedTensor):
+            return self._parts["values"]
+        bank = copy.copy(self._first)
+        for name, part in self._parts.items():
+            setattr(bank, name, part)
+        for name, values in self._scales.items():
+            if (
+                len(values) < self._filled
+            ):  # an expert that calibration never chose has no input_scale
+                setattr(bank, name, None)
+            elif len(set(values)) == 1:
+                setattr(bank, name, float(values[0]))
+            else:
+                setattr(bank, name, tw.from_numpy(np.array(values, np.float32), bank.packed.device))
+        return bank
+
+
+def _row_parts(weight: Any) -> dict[str, Any]:
+    if not isinstance(weight, tw.QuantizedTensor):
+        return {"values": weight}
+    return {name: part for name in _BY_ROW if (part := getattr(weight, name)) is not None}
 
 
 def _scheme(q: tw.QuantizedTensor) -> object:
-    return q.format, q.block, q.scales.dtype, q.zero_points is None, q.global_scale, q.input_scale
+    return q.format, q.block, q.scales.dtype, q.zero_points is None
 
 
 def _scaled_by_row(q: tw.QuantizedTensor) -> tw.QuantizedTensor:

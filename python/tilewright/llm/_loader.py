@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -14,11 +13,12 @@ from tilewright.llm import _joining
 from tilewright.llm._config import Axis
 from tilewright.llm._decoder import Linear
 from tilewright.llm._stored import Found, Stored
-from tilewright.llm._survey import is_quantizable
+from tilewright.llm._survey import is_quantizable, usual_block
 from tilewright.llm._weights import Bank, Projection
 
 # A tensor crosses this much at a time, so loading needs little memory beyond the model's.
 _SLAB_BYTES = 4 << 20
+_PIECE_BYTES = 64 << 20  # of a bank: enough experts to spread the cost of a call
 
 
 class Loader:
@@ -106,10 +106,15 @@ class Loader:
         # Together, so that they share a global scale; and from their own dtype, to round once.
         dtypes = {matrix.dtype.name for matrix in matrices}
         dense = self._joined(matrices, dtypes.pop() if len(dtypes) == 1 else "float32")
-        assert self._quantize
-        q = _joining.copied(tw.quantize(dense, self._quantize), self._device, share=True)
+        q = _joining.copied(self._rounded(dense), self._device, share=True)
         ends = np.cumsum([matrix.shape[0] for matrix in matrices]).tolist()
         return [q] if fuse else [q[a:b] for a, b in zip([0, *ends], ends, strict=False)]
+
+    def _rounded(self, dense: Any) -> tw.QuantizedTensor:
+        """As `tilewright quantize` rounds."""
+        format = str(self._quantize)
+        block = usual_block(format, dense.shape[-1])
+        return tw.quantize(dense, format, block=block, least_error=format == "nvfp4")
 
     def _banks(self, experts: Sequence[Sequence[Found]]) -> list[Linear]:
         """From each expert's own projections, which read one input."""
@@ -130,21 +135,26 @@ class Loader:
 
     def _fused_banks(self, found: Found, parts: Sequence[slice]) -> list[Linear]:
         """From a tensor that holds all the experts. Each of `parts` picks some of their rows."""
+        indices = [(slice(None), rows) for rows in parts]
         if found.format:
             q = self._stored.read_quantized(found.weight)
-            weights: list[Any] = [_joining.copied(q[:, rows], self._device) for rows in parts]
+            weights: list[Any] = [_joining.copied(q[index], self._device) for index in indices]
         else:
             dense = self._stored.read(found.weight)
 
-            def expert(index: int) -> list[Any]:
-                matrix = tw.from_numpy(dense[index], self._device)  # whole, as it lies in the file
-                matrix = matrix.T if found.projection.transposed else matrix
-                return self._from_dense(found, [matrix[rows] for rows in parts], fuse=False)
+            def piece(experts: slice) -> list[Any]:
+                some: Any = tw.from_numpy(dense[experts], self._device)  # as they lie in the file
+                some = some.mT if found.projection.transposed else some
+                if is_quantizable(found.projection, self._quantize):
+                    q = self._rounded(some)
+                    return [q[index] for index in indices]
+                return [some[index].astype(self._dtype) for index in indices]
 
-            weights = _joining.banks(map(expert, range(dense.shape[0])), dense.shape[0])
+            pieces = _slabs(dense, min(_PIECE_BYTES, dense.nbytes // 8))
+            weights = _joining.banks(map(piece, pieces), dense.shape[0])
         self._stored.release(found.weight)
         bias = self._copy_of(found.bias) if found.bias else None
-        biases = [None if bias is None else bias[:, rows].clone() for rows in parts]
+        biases = [None if bias is None else bias[index].clone() for index in indices]
         return self._finished(weights, biases)
 
     def _matrix(self, found: Found) -> Any:
@@ -180,6 +190,6 @@ class Loader:
         return same
 
 
-def _slabs(array: Any) -> Iterator[slice]:
-    rows = max(math.floor(_SLAB_BYTES * array.shape[0] / array.nbytes), 1)
+def _slabs(array: Any, nbytes: int = _SLAB_BYTES) -> Iterator[slice]:
+    rows = max(nbytes * array.shape[0] // array.nbytes, 1)
     return (slice(first, first + rows) for first in range(0, array.shape[0], rows))

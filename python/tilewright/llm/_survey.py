@@ -24,6 +24,12 @@ def is_quantizable(projection: Projection, format: str | None) -> bool:
     return fits and not projection.stays_dense
 
 
+def usual_block(format: str, inputs: int) -> tuple[int, int] | None:
+    """INT4's is the largest group that is not cut short."""
+    groups = (size for size in (128, 64, 32) if format == "int4" and inputs % size == 0)
+    return next(((1, size) for size in groups), None)
+
+
 @dataclass
 class Size:
     """Of the weights, as they will be on the device."""
@@ -41,7 +47,8 @@ class Size:
 
     def add(self, shape: tuple[int, ...], format: str | None = None) -> None:
         if format:
-            for part, dtype in quantized_parts(shape, "bfloat16", format, None):
+            block = usual_block(format, shape[-1])
+            for part, dtype in quantized_parts(shape, "bfloat16", format, block):
                 self.quantized_bytes += math.prod(part) * _ITEM_BYTES[dtype]
             self.formats.add(format)
         else:
