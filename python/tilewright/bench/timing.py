@@ -130,3 +130,21 @@ def median_seconds(clock: Clock, calls: Mapping[str, Call], rounds: int) -> dict
             samples[name] += clock.time(calls[name], counts[name])
         order.reverse()
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def host_seconds(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def copy_seconds(traffic: int, device: str) -> float:
+    """A copy's traffic is its reads and its writes. This one is many times the size of L2."""
+    times = 8
+    source, out = (tw.zeros(times * traffic // 2, "uint8", device) for _ in range(2))
+    start, end = tw.Event(device=device), tw.Event(device=device)
+    out[:] = source
+    start.record()
+    out[:] = source
+    end.record()
+    return start.elapsed_time(end) / 1e3 / times

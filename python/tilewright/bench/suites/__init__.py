@@ -8,6 +8,7 @@ from tilewright.bench.suites import (
     gpt2,
     lu,
     matmul,
+    models,
     nvfp4,
     pointwise,
     pytorch,
@@ -32,6 +33,7 @@ SUITES = (
     weights.SUITE,
     fp8.SUITE,
     gpt2.SUITE,
+    models.SUITE,
     scheduler.SUITE,
     sweep.SUITE,
     spectral.SUITE,  # late, because JAX keeps the memory that it takes

@@ -21,6 +21,7 @@ from tilewright._catalogue.models import TOKEN_TOLERANCE
 from tilewright.bench.libraries import Library, TilewrightLibrary
 from tilewright.bench.spec import ITEM_BYTES, Call, Row, Suite, Workload
 from tilewright.bench.suites.gpt2 import PROMPT_LENGTH, last_shares
+from tilewright.bench.timing import copy_seconds, host_seconds
 from tilewright.llm import GPT2Config, GPT2Model
 
 _NAME = "bench-"  # how the names of its contexts begin
@@ -61,7 +62,7 @@ class Tenants:
         return [future.result() for future in futures]
 
     def token_seconds(self, count: int) -> float:
-        return _seconds(partial(self.generate, count)) / (count * self.task.new_tokens)
+        return host_seconds(partial(self.generate, count)) / (count * self.task.new_tokens)
 
     def latencies(self) -> list[float]:
         """The gaps between the first model's tokens, as they are streamed."""
@@ -105,7 +106,7 @@ class AtOnce:
             peer = (
                 partial(tenants.token_seconds, 1)
                 if self.peer == "alone"
-                else partial(_copy_seconds, tenants.weight_bytes, library.device)
+                else partial(copy_seconds, tenants.weight_bytes, library.device)
             )
             turns = [(tenants.token_seconds(self.models), peer()) for _ in range(rounds)]
             medians = map(statistics.median, zip(*turns, strict=True))
@@ -145,24 +146,6 @@ class BesideANeighbour:
             return {"ours": float(np.quantile(busy, 0.99)), "peer": float(np.quantile(idle, 0.99))}
 
         return tenants.workload(generate_beside_it, own_timing)
-
-
-def _seconds(call: Call) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
-def _copy_seconds(traffic: int, device: str) -> float:
-    """A copy's traffic is its reads and its writes. This one is many times the size of L2."""
-    times = 8
-    source, out = (tw.zeros(times * traffic // 2, "uint8", device) for _ in range(2))
-    start, end = tw.Event(device=device), tw.Event(device=device)
-    out[:] = source
-    start.record()
-    out[:] = source
-    end.record()
-    return start.elapsed_time(end) / 1e3 / times
 
 
 @contextmanager
