@@ -20,7 +20,9 @@ from tilewright._run import run_program
 from tilewright._selftest import missing_tier, run_selftest
 from tilewright.bench.commands import run_bench, run_demo, select_rows
 from tilewright.bench.suites import SUITES
-from tilewright.llm._commands import USUAL_NEW_TOKENS, run_generate, run_quantize
+from tilewright.llm._chat_command import USUAL_REPLY_TOKENS, run_chat
+from tilewright.llm._commands import run_quantize
+from tilewright.llm._generate_command import USUAL_NEW_TOKENS, run_generate
 from tilewright.llm._quantize_dialects import DIALECTS
 
 __all__ = ["main"]
@@ -62,31 +64,34 @@ def _chart_file(text: str) -> Path:
     return path
 
 
-def _add_generate(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+def _add_model_options(parser: argparse.ArgumentParser, usual_tokens: int, default: str) -> None:
     add = parser.add_argument
-    add("prompt", metavar="PROMPT", help="the text to continue")
     add("--model", required=True, metavar="NAME", help="a folder, or a name on the hub")
     add(
         "-n",
         "--max-new-tokens",
         type=_positive,
         metavar="N",
-        help=f"default: {USUAL_NEW_TOKENS}, if they fit",
+        help=f"default: {usual_tokens}, if they fit",
     )
-    add("--temperature", type=float, metavar="T", help="0 is greedy (default: 0; 1 with --top-*)")
+    add("--temperature", type=float, metavar="T", help=f"0 is greedy (default: {default})")
     add("--top-k", type=_positive, metavar="K", help="sample from the K likeliest tokens")
     add("--top-p", type=float, metavar="P", help="sample from the likeliest that add up to P")
+    add("--min-p", type=float, metavar="P", help="sample from those with P of the likeliest's odds")
+    add("--repetition-penalty", type=float, metavar="R", help="above 1, weakens repeated tokens")
     add("--seed", type=int, metavar="N", help="makes sampling repeatable")
     add("--dtype", choices=("float32", "float16", "bfloat16"), help="of the model's arithmetic")
+    add("--quantize", choices=FORMATS, help="rounds the weights while they load")
     add("--layout", choices=get_args(Layout), help="of NVFP4 weights, if their file does not say")
-    return parser
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="tilewright", description="Tensor-core kernels for every shape.")
     parser.add_argument("--version", action="version", version=f"tilewright {tw.__version__}")
     commands = parser.add_subparsers(
-        dest="command", required=True, metavar="{info,demo,selftest,bench,run,generate,quantize}"
+        dest="command",
+        required=True,
+        metavar="{info,demo,selftest,bench,run,generate,chat,quantize}",
     )
 
     commands.add_parser("info", help="show the devices, their tiers and their kernels")
@@ -127,7 +132,14 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT names a module")
     run.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT [ARG ...]")
 
-    generate = _add_generate(commands.add_parser("generate", help="continue a text with GPT-2"))
+    generate = commands.add_parser("generate", help="continue a text with a language model")
+    generate.add_argument(
+        "prompt", nargs="?", metavar="PROMPT", help="the text to continue (default: standard input)"
+    )
+    _add_model_options(generate, USUAL_NEW_TOKENS, "0; 1 with --top-k, --top-p or --min-p")
+    chat = commands.add_parser("chat", help="talk with a language model")
+    chat.add_argument("--system", metavar="TEXT", help="instructions that open the conversation")
+    _add_model_options(chat, USUAL_REPLY_TOKENS, "the model's own")
 
     quantize = commands.add_parser("quantize", help="quantize a checkpoint's linear weights")
     quantize.add_argument("source", metavar="IN", help="a folder, a file or a name on the hub")
@@ -144,7 +156,7 @@ def _parser() -> argparse.ArgumentParser:
         help="layers to leave dense, such as down_proj or 'layers.0.*'; may be repeated",
     )
 
-    for command in (demo, selftest, bench, generate):
+    for command in (demo, selftest, bench, generate, chat):
         command.add_argument(
             "--device", choices=("cuda", "cpu"), help="default: the GPU if there is one"
         )
@@ -198,20 +210,16 @@ def _working_device(name: str | None) -> str:
     return device
 
 
-def _generate(arguments: argparse.Namespace, device: str) -> int:
-    samples = arguments.top_k is not None or arguments.top_p is not None
-    return run_generate(
-        arguments.model,
-        arguments.prompt,
-        arguments.max_new_tokens,
-        dtype=arguments.dtype,
-        layout=arguments.layout,
-        device=device,
-        temperature=float(samples) if arguments.temperature is None else arguments.temperature,
-        top_k=arguments.top_k,
-        top_p=arguments.top_p,
-        seed=arguments.seed,
-    )
+def _run_model(arguments: argparse.Namespace, device: str) -> int:
+    def given(*names: str) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+    loading = given("dtype", "quantize", "layout") | {"device": device}
+    sampling = given("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed")
+    name, count = arguments.model, arguments.max_new_tokens
+    if arguments.command == "chat":
+        return run_chat(name, arguments.system, count, loading, sampling)
+    return run_generate(name, arguments.prompt, count, loading, sampling)
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -222,8 +230,8 @@ def _run(arguments: argparse.Namespace) -> int:
         options = {name: getattr(arguments, name) for name in ("format", "dialect", "exclude")}
         return run_quantize(console, arguments.source, arguments.target, **options)
     device = _working_device(arguments.device)
-    if arguments.command == "generate":
-        return _generate(arguments, device)
+    if arguments.command in ("generate", "chat"):
+        return _run_model(arguments, device)
     if arguments.command == "demo":
         return run_demo(console, device)
     if arguments.command == "selftest":

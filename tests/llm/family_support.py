@@ -52,3 +52,10 @@ def assert_close(actual, expected, bound=1e-4):
     np.testing.assert_allclose(
         to_float64(actual), expected, rtol=0, atol=bound * np.abs(expected).max()
     )
+
+
+def assert_greedy(logits, prompt, ids, count, bound=1e-4):
+    """Rounding may tip a close choice, so each token is judged after those that came before."""
+    assert (ids[: len(prompt)], len(ids)) == (prompt, len(prompt) + count)
+    choices = logits[len(prompt) - 1 :][:count]
+    assert_close(choices[range(count), ids[len(prompt) :]], choices.max(1), bound)

@@ -79,7 +79,7 @@ class TestGenerate:
             "generate", "--model", folder, "-n", 30, "--device", device, *flags, "Héllo"
         )
         tokenizer = tw.llm.Tokenizer(folder)
-        model = tw.llm.GPT2Model.from_pretrained(folder, device=device)
+        model = tw.llm.Model.from_pretrained(folder, device=device)
         ids = model.generate(tokenizer.encode("Héllo"), 30, **options)
         assert (status, out) == (0, tokenizer.decode(i for i in ids if i < 256) + "\n")
         assert re.match(rf"{len(ids) - 6} new tokens, .* tokens/s on ", err)
