@@ -15,13 +15,14 @@ constexpr int kTileRows = MatvecPlan::kTileRows;
 constexpr int kMostExperts = 256;
 
 // Two CTAs fit on an SM, so the next kernel's can load its weights beside this one's.
-#define kMostSharedBytes (knob("TW_SHARED", 112) << 10)  // KNOB
+constexpr int kHalfOfAnSm = 113 << 10;
+constexpr int kStaticBytes = 1 << 10;
 
 bool is_aligned(const void* data, int bytes = 16) {
   return reinterpret_cast<std::uintptr_t>(data) % bytes == 0;
 }
 
-bool can_read(const MatvecWeights& weights, DType dtype) {
+bool can_read(const MatvecWeights& weights, DType dtype, int k) {
   const Scales& scales = weights.scales;
   const Matrix& blocks = scales.blocks;
   if (!is_aligned(weights.codes)) return false;
@@ -31,16 +32,18 @@ bool can_read(const MatvecWeights& weights, DType dtype) {
        (scales.has_zero_points() && scales.zero_points.col_stride != 1))) {
     return false;
   }
-  switch (scales.format) {
-    case QuantizedFormat::Nvfp4:  // two scales are one load
-      return is_aligned(blocks.data, 2) && (blocks.row_stride | blocks.outer_stride) % 2 == 0;
-    case QuantizedFormat::Mxfp4:  // float16 cannot hold the scaled values
-      return dtype == DType::BFloat16;
-    case QuantizedFormat::Fp8:
-    case QuantizedFormat::Int4:
-      return true;
-  }
-  return false;
+  // float16 cannot hold MXFP4's scaled values.
+  if (scales.format == QuantizedFormat::Mxfp4 && dtype == DType::Float16) return false;
+  if (scales.format == QuantizedFormat::Fp8) return true;
+
+  // A narrow scale is copied with the rest of its word, which must be inside the array too.
+  const auto is_whole_words = [&](const Matrix& matrix, int bytes) {
+    const std::int64_t row_bytes = matrix.row_stride * bytes, all = row_bytes * weights.n;
+    return is_aligned(matrix.data, 4) && matrix.row_stride == scales.per_row(k) && all % 4 == 0 &&
+           matrix.outer_stride * bytes % 4 == 0;
+  };
+  return is_whole_words(blocks, size_of(scales.dtype)) &&
+         (!scales.has_zero_points() || is_whole_words(scales.zero_points, 1));
 }
 
 int groups_of(const MatvecProblem& problem) {
@@ -57,12 +60,12 @@ int groups_of(const MatvecProblem& problem) {
 // The split that ends soonest. It does not depend on the rows of x, and so nor do a row's sums.
 int log_splits_for(int tiles, const MatvecPlan& plan) {
   const auto cost = [&](int log) {
-    const int rounds = ceil_div(tiles << log, plan.warps);
+    const int rounds = ceil_div(tiles << log, MatvecPlan::kWarps);
     return rounds * (4 * ceil_div(plan.steps, 1 << log) + 1);
   };
   int best = 0;
-  for (int log = 1;
-       plan.warps % (1 << log) == 0 && 1 << log <= plan.steps && tiles << log <= 8 * plan.warps;
+  for (int log = 1; MatvecPlan::kWarps % (1 << log) == 0 && 1 << log <= plan.steps &&
+                    tiles << log <= 8 * MatvecPlan::kWarps;
        ++log) {
     if (cost(log) < cost(best) + knob("TW_SPLIT", 0) * cost(best) / 100) best = log;
   }
@@ -77,7 +80,7 @@ std::optional<MatvecPlan> plan_matvec(const MatvecProblem& problem, const Target
   const int step_values = MatvecPlan::kStepBytes * 8 / bits;
   const bool readable = std::ranges::all_of(
       std::span(problem.weights, problem.parts),
-      [&](const MatvecWeights& weights) { return can_read(weights, problem.dtype); });
+      [&](const MatvecWeights& weights) { return can_read(weights, problem.dtype, problem.k); });
   if (!readable || problem.m > MatvecProblem::kMostRows || problem.k % (step_values / 4) != 0 ||
       problem.k > 1 << 20 || problem.route.experts > kMostExperts || !is_aligned(problem.x) ||
       !is_aligned(problem.gamma)) {
@@ -85,22 +88,21 @@ std::optional<MatvecPlan> plan_matvec(const MatvecProblem& problem, const Target
   }
 
   const bool contracts = problem.kind == MatvecKind::Contract;
-  MatvecPlan plan{.groups = groups_of(problem),
-                  .group_tiles = contracts ? problem.route.top_k : 1,
+  MatvecPlan plan{.group_tiles = contracts ? problem.route.top_k : 1,
                   .steps = ceil_div(problem.k, step_values),
                   .tokens = problem.is_routed() ? 1 : problem.m};
-  plan.variant = knob(bits == 16 ? "TW_VARIANT" : "TW_VARIANT4", 0),
-  plan.trigger = knob("TW_TRIGGER", 1), plan.ahead = knob("TW_AHEAD", 0) << 10,
-  plan.ahead_after = knob("TW_AFTER", 0) << 10;  // KNOB
-  plan.warps = plan.variant >= 2 ? 8 : 16;       // KNOB
+  plan.trigger = knob("TW_TRIGGER", 1);  // KNOB
   plan.x_rows = contracts ? problem.route.top_k : plan.tokens;
   if (plan.x_rows > MatvecProblem::kMostRows) return {};
 
   // A thread finishes one row of one tile.
-  const int most_groups = plan.warps * 32 / kTileRows / plan.group_tiles;
+  const int most_groups = MatvecPlan::kWarps * 32 / kTileRows / plan.group_tiles;
   const int wave = target.sm_count * knob("TW_PER_SM", 1);
-  plan.ctas = std::min(plan.groups, round_up(ceil_div(plan.groups, most_groups), wave));
-  const int tiles = ceil_div(plan.groups, plan.ctas) * plan.group_tiles;
+  const int groups = groups_of(problem);
+  plan.ctas = std::min(groups, round_up(ceil_div(groups, most_groups), wave));
+  plan.groups_each = groups / plan.ctas;
+  plan.groups_left = groups % plan.ctas;
+  const int tiles = ceil_div(groups, plan.ctas) * plan.group_tiles;
   plan.log_splits = log_splits_for(tiles, plan);
 
   // Rows are 64 bytes out of step, so two of them can be read at once.
@@ -110,11 +112,19 @@ std::optional<MatvecPlan> plan_matvec(const MatvecProblem& problem, const Target
   plan.sources = plan.gamma + (problem.gamma != nullptr ? vectors * 16 : 0);
   plan.partials = plan.sources + tiles * kTileRows * 3 * static_cast<int>(sizeof(void*));
   const int results = tiles * kTileRows * plan.tokens * static_cast<int>(sizeof(float));
-  plan.residuals = plan.partials + (results << plan.log_splits);
-  plan.shared_bytes = plan.residuals + (problem.adds_to_out ? results : 0);
-  const std::int64_t most_bytes =
-      std::min<std::int64_t>(kMostSharedBytes, target.shared_mem_per_block - 1024);
-  return plan.shared_bytes <= most_bytes ? std::optional(plan) : std::nullopt;
+  plan.rings = plan.partials + (results << plan.log_splits);
+
+  const int stage =
+      MatvecPlan::stage_bytes(scheme.quantized(), format_of(scheme) == QuantizedFormat::Int4);
+  const auto bytes_with = [&](int stages) { return plan.rings + stages * stage + kStaticBytes; };
+  const std::int64_t most = target.shared_mem_per_block;
+  const bool has_room =
+      bytes_with(MatvecPlan::kLeastStages + 1) <= std::min<std::int64_t>(kHalfOfAnSm, most);
+  plan.stages = MatvecPlan::kLeastStages + (has_room && knob("TW_STAGES", 4) == 4 ? 1 : 0);
+  plan.shared_bytes = plan.rings + plan.stages * stage;
+  return bytes_with(plan.stages) <= std::min<std::int64_t>(most, knob("TW_WHOLE", 2) * kHalfOfAnSm)
+             ? std::optional(plan)
+             : std::nullopt;
 }
 
 }  // namespace tilewright

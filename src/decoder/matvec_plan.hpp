@@ -16,12 +16,22 @@ struct MatvecPlan {
   static constexpr int kTileRows = 16;
   static constexpr int kStepBytes = 64;
 
-  int warps = 0;
-  int ctas = 0;  ///< for each token, if it is routed
-  int groups = 0;
+  static constexpr int kWarps = 16;
+  static constexpr int kLeastStages = 3;  ///< and there may be one more
+
+  /// A step of every warp in shared memory: the codes, then a word for each chunk's scale, and one
+  /// for its zero point.
+  TW_HOST_DEVICE static constexpr int stage_bytes(bool has_scales, bool is_int4) {
+    return kWarps * kTileRows * kStepBytes / 4 * (4 + int{has_scales} + int{is_int4});
+  }
+
+  int ctas = 0;         ///< for each token, if it is routed
+  int groups_each = 0;  ///< and the first `groups_left` CTAs have one more
+  int groups_left = 0;
   int group_tiles = 1;
   int steps = 0;
   int log_splits = 0;
+  int stages = 0;  ///< of each warp's ring of steps
 
   int tokens = 0;   ///< of a CTA
   int x_rows = 0;   ///< in shared memory: its tokens, or in Contract one token's routes
@@ -31,10 +41,10 @@ struct MatvecPlan {
   int gamma = 0;
   int sources = 0;
   int partials = 0;
-  int residuals = 0;
+  int rings = 0;
   int shared_bytes = 0;
 
-  int variant = 0, trigger = 0, ahead = 0, ahead_after = 0;  // KNOB
+  int trigger = 0;  // KNOB
 };
 
 /// Nothing if matvec cannot run it.

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "decoder/matvec_problem.hpp"
-#include "device/prefetch.cuh"
 #include "device/ptx/mma.cuh"
 #include "device/vector.cuh"
 #include "formats/fp8/cuda/decoder.cuh"
@@ -15,18 +14,12 @@
 
 namespace tilewright::gpu::sm80 {
 
-/// Where one row of weights starts.
-struct RowSource {
-  const std::uint8_t* codes;
-  const void* scales;
-  const std::uint8_t* zero_points;
-};
-
-/// A lane's share of 16 rows by 64 bytes: a chunk of row lane / 4, and one of the row 8 below.
+/// A lane's share of a step: a chunk of row lane / 4, and one of the row 8 below.
 template <class Stored>
 struct Chunks {
-  Words<kVectorBytes> codes[2];
+  Pairs codes[2];
   Stored scales[2];
+  std::uint8_t zero_points[2];
 };
 
 /// A lane's x for one chunk is vectors of 8 values, this far apart.
@@ -42,12 +35,13 @@ TW_DEVICE void multiply(float (&sums)[4], const Pairs& upper, const Pairs& lower
 template <class T>
 struct DenseChunks {
   using Element = T;
-  struct Stored {};
+  using Stored = std::uint8_t;  // none
   static constexpr int kValues = 8;
   static constexpr int kScaleBytes = 0;
+  static constexpr bool kIsInt4 = false;
   static constexpr float kDeferredScale = 1;
 
-  static TW_DEVICE Stored load_scale(const RowSource&, const Scales&, int /*k*/) { return {}; }
+  static TW_DEVICE unsigned scale_offset(const Scales& /*scheme*/, unsigned /*chunk*/) { return 0; }
   static TW_DEVICE Pairs in_order(const Pairs& x) { return x; }
 
   static TW_DEVICE void accumulate(float (&sums)[4], const Chunks<Stored>& chunks, const Pairs* x,
@@ -63,10 +57,12 @@ struct Fp8Chunks {
   using Stored = float;
   static constexpr int kValues = 16;
   static constexpr int kScaleBytes = 4;
+  static constexpr bool kIsInt4 = false;
   static constexpr float kDeferredScale = 1;
 
-  static TW_DEVICE Stored load_scale(const RowSource& row, const Scales& scheme, int k) {
-    return __ldg(static_cast<const float*>(row.scales) + (k >> scheme.log_cols));
+  /// In bytes, from the row's first scale.
+  static TW_DEVICE unsigned scale_offset(const Scales& scheme, unsigned chunk) {
+    return (chunk * kValues >> scheme.log_cols) * sizeof(Stored);
   }
   static TW_DEVICE Pairs in_order(const Pairs& x) { return x; }
 
@@ -98,23 +94,16 @@ struct NibbleChunks {
   static constexpr int kScaleBytes = kIsInt4 ? 2 : 1;
   static constexpr float kDeferredScale = Decoder::kDeferredScale;
 
-  /// In whole words, since packing them would wait for the loads.
-  using Stored = Packed<std::uint32_t, kIsInt4 ? 2 : 1>;
+  using Stored = typename Decoder::Stored;
 
-  static TW_DEVICE Stored load_scale(const RowSource& row, const Scales& scheme, int k) {
-    const unsigned index = k >> (kIsInt4 ? scheme.log_cols : 5);
-    Stored stored{__ldg(static_cast<const typename Decoder::Stored*>(row.scales) + index)};
-    if constexpr (kIsInt4) {
-      stored[1] =
-          scheme.has_zero_points() ? __ldg(row.zero_points + index) : int4bit::kSymmetricZero;
-    }
-    return stored;
+  static TW_DEVICE unsigned scale_offset(const Scales& scheme, unsigned chunk) {
+    return (kIsInt4 ? chunk * kValues >> scheme.log_cols : chunk) * sizeof(Stored);
   }
   static TW_DEVICE Pairs in_order(const Pairs& x) { return interleave(x); }
 
   static TW_DEVICE void accumulate(float (&sums)[4], const Chunks<Stored>& chunks, const Pairs* x,
                                    const Scales& scheme) {
-    const Scale scales[2] = {scale_of(chunks.scales[0]), scale_of(chunks.scales[1])};
+    const Scale scales[2] = {scale_of(chunks, 0), scale_of(chunks, 1)};
     Decoder::are_simple(scheme, scales) ? decode_and_add<true>(sums, chunks, scales, x)
                                         : decode_and_add<false>(sums, chunks, scales, x);
   }
@@ -122,11 +111,11 @@ struct NibbleChunks {
  private:
   using Scale = typename Decoder::Scale;
 
-  static TW_DEVICE Scale scale_of(const Stored& stored) {
+  static TW_DEVICE Scale scale_of(const Chunks<Stored>& chunks, int row) {
     if constexpr (kIsInt4) {
-      return Decoder::scale(stored[0], stored[1]);
+      return Decoder::scale(chunks.scales[row], chunks.zero_points[row]);
     } else {
-      return Decoder::scale(stored[0]);
+      return Decoder::scale(chunks.scales[row]);
     }
   }
 

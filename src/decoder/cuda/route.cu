@@ -16,9 +16,10 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   wait_for_previous_kernel();
   if (token >= problem.tokens) return;
   const Route route = route_token<kPerLane>(problem, token, lane);
+  const float share = share_of(route, problem, token, lane);
   if (lane >= problem.top_k) return;
   problem.ids[token * problem.top_k + lane] = route.expert;
-  problem.shares[token * problem.top_k + lane] = route.share;
+  problem.shares[token * problem.top_k + lane] = share;
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace tilewright::gpu {
 
 struct Route {
   int expert = 0;
-  float share = 0;
+  float logit = -INFINITY;
 };
 
 /// Lane j gets the j-th likeliest expert, if j < top_k. There are at most 32 * kPerLane experts.
@@ -40,7 +40,6 @@ TW_DEVICE Route route_token(const RouteProblem& problem, std::int64_t token, int
   }
 
   Route route;
-  float chosen_logit = -INFINITY;
 #pragma unroll 1
   for (int rank = 0; rank < problem.top_k; ++rank) {
     std::uint32_t best = keys[0], index = 0;
@@ -54,18 +53,20 @@ TW_DEVICE Route route_token(const RouteProblem& problem, std::int64_t token, int
     for (int i = 0; i < kPerLane; ++i) {
       if (i * kWarpSize + lane == expert) keys[i] = 0;
     }
-    if (lane == rank) route.expert = expert, chosen_logit = logit_of(key);
+    if (lane == rank) route = {expert, logit_of(key)};
   }
-
-  const float top = __shfl_sync(~0U, chosen_logit, 0), odds = expf(chosen_logit - top);
-  float total = odds;
-  if (!problem.renormalize) {
-    total = 0;
-#pragma unroll
-    for (const float logit : logits) total += expf(logit - top);
-  }
-  route.share = odds / warp_all_reduce(total, kWarpSize, SumReducer<float>{});
   return route;
+}
+
+/// The share of each lane's expert. The whole warp must call it.
+TW_DEVICE float share_of(const Route& route, const RouteProblem& problem, std::int64_t token,
+                         int lane) {
+  const float top = __shfl_sync(~0U, route.logit, 0), odds = expf(route.logit - top);
+  float total = problem.renormalize ? odds : 0;
+  for (int expert = lane; !problem.renormalize && expert < problem.experts; expert += kWarpSize) {
+    total += expf(__ldcg(problem.logits + token * problem.experts + expert) - top);
+  }
+  return odds / warp_all_reduce(total, kWarpSize, SumReducer<float>{});
 }
 
 }  // namespace tilewright::gpu
