@@ -26,10 +26,11 @@ def test_qr_keeps_its_gradient(device):
         assert_near(ours, theirs, 1e-10)
 
 
-def test_a_backward_pass_through_an_op_without_a_gradient_is_an_error():
-    results = tw.linalg.svd(matrices("cpu", grad=True))
-    with pytest.raises(RuntimeError, match="svd has no gradient"):
-        results[0].S.sum().backward()
+def test_an_item_whose_result_is_not_used_has_a_gradient_of_zero():
+    first, *others = items = matrices("cpu", grad=True)
+    tw.linalg.svd(items)[0].S.square().sum().backward()
+    torch.testing.assert_close(first.grad, 2 * first)
+    assert not any(item.grad is not None and item.grad.any() for item in others)
 
 
 def test_autocast_widens_each_item(device):

@@ -29,7 +29,7 @@ def _svd(s: Size) -> bool:
     return max(s.m, s.n) <= 32 and s.batch < 768
 
 
-_LOSES: dict[str, Callable[[Size], bool]] = {
+LOSES: dict[str, Callable[[Size], bool]] = {
     "householder_product": lambda s: s.double and s.batch == 1 and s.n > 1536,
     "ormqr": lambda s: s.double and s.batch == 1 and s.n > 640 and s.columns >= 256,
     "lstsq": lambda s: s.n <= 16,
@@ -48,4 +48,4 @@ _LOSES: dict[str, Callable[[Size], bool]] = {
 def is_faster(op: str, itemsize: int, shape: tuple[int, ...], columns: int = 0) -> bool:
     """For matrices of that shape, batch axes included, and that many right-hand sides."""
     *batch, m, n = shape
-    return not (op in _LOSES and _LOSES[op](Size(math.prod(batch), m, n, columns, itemsize == 8)))
+    return not (op in LOSES and LOSES[op](Size(math.prod(batch), m, n, columns, itemsize == 8)))
