@@ -152,8 +152,15 @@ def expert_parallel_moe(mesh):
         routing = torch.tensor(ids, device=device), randn(3, 2, device=device, grad=True)
         result = split.experts(x, *routing)
         assert_near(result, whole.experts(x, *routing), tolerance)
-        with pytest.raises(RuntimeError, match="moe has no gradient"):
-            result.sum().backward()
+
+        # Each rank has the same tokens, so an expert's gradient is that many times the whole one's.
+        for module in (whole, split):
+            trained = [x.requires_grad_(), routing[1], *module.experts.parameters()]
+            loss = module.experts(x, *routing).float().square().sum()
+            module.found = torch.autograd.grad(loss, trained)
+        banks = [mesh.size() * bank[split.experts.local] for bank in whole.found[2:]]
+        for ours, theirs in zip(split.found, [*whole.found[:2], *banks], strict=True):
+            assert_near(ours, theirs, 4 * tolerance)
 
 
 def a_split_bank_loads_its_own_experts(mesh):

@@ -286,9 +286,12 @@ def test_the_gradient_of_qr_ignores_autocast_and_tf32(device, monkeypatch):
         ("geqrf", lambda o: tw.linalg.geqrf(o.a)[1]),
         ("mode 'complete'", lambda o: tw.linalg.qr(o.a, "complete").R),
         ("softmax", lambda o: tw.softmax(o.a)),
-        ("nvfp4_linear", lambda o: tw.linear(o.x, o.q_weight)),
-        ("grouped_linear", lambda o: tw.grouped_linear(o.x, o.gate, *o.groups)),
-        ("moe", lambda o: tw.moe(o.x, o.gate, o.up, o.down, o.ids, o.shares)),
+        (
+            "moe",
+            lambda o: tw.moe(
+                o.x, o.q_gate, o.q_up, o.q_down, o.ids, o.shares, quantize_activations=True
+            ),
+        ),
     ],
 )
 def test_an_op_with_no_gradient_says_so(what, call):

@@ -102,8 +102,9 @@ def test_quantized_modules_compile(device):
     x = randn(2, 5, 32, device=device, dtype=torch.bfloat16, grad=True)
     result = compiled(model)(x)
     assert_same(result, model(x))
-    with pytest.raises(RuntimeError, match="moe has no gradient"):
-        result.sum().backward()
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (result, model(x))))
+    with pytest.raises(RuntimeError, match="softmax has no gradient"):
+        compiled(tw.softmax)(x).sum().backward()
 
 
 def test_an_exported_model_holds_our_ops():

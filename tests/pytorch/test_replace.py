@@ -114,8 +114,7 @@ def test_mixtral_keeps_its_router_and_its_outputs(device):
     assert_near(moe(x), block(x), 1e-5)
 
     before = model(ids).logits
-    with pytest.warns(UserWarning, match="for inference only"):
-        assert twt.replace_mlps(model) == [f"model.layers.{i}.mlp.experts" for i in range(2)]
+    assert twt.replace_mlps(model) == [f"model.layers.{i}.mlp.experts" for i in range(2)]
     assert_near(model(ids).logits, before, 1e-5)
 
 

@@ -37,6 +37,11 @@ class Derivative(_torch_private.SingleLevelFunction):
         raise NotImplementedError
 
     @classmethod
+    def covers(cls, args: tuple[Any, ...]) -> bool:
+        """Whether that call has a derivative."""
+        return True
+
+    @classmethod
     def record(cls, args: tuple[Any, ...], has_tangents: bool) -> Any:
         how = with_current_modes(cls.run), has_tangents
         return _torch_private.apply_at_this_level(cls, *args, how)

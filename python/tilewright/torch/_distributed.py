@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from tilewright._torch_private import untraced
 from tilewright.torch._modules import GatedMLP, Linear, is_bare
 from tilewright.torch._moe import ExpertBank
-from tilewright.torch._op import without_gradient
 
 if dist.is_available():
     from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
@@ -96,10 +95,6 @@ class _Exchange:
 
     @untraced  # the host has to learn how many tokens go where
     def __call__(self, bank: ExpertBank, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
-        inputs = [x, weights, *bank.parameters()]
-        return without_gradient("moe", lambda: self._run(bank, x, ids, weights), inputs)
-
-    def _run(self, bank: ExpertBank, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
         ids = ids.long()
         bounds = ids.new_tensor(self._bounds).view(-1, 1, 1)
         wanted = ((ids >= bounds[:-1]) & (ids < bounds[1:])).any(-1)  # [rank, token]
@@ -123,7 +118,20 @@ class _Exchange:
     def _all_to_all(
         self, rows: Tensor, sent: list[int] | None = None, received: list[int] | None = None
     ) -> Tensor:
+        return _AllToAll.apply(rows, sent, received, self._group)
+
+
+class _AllToAll(torch.autograd.Function):
+    """Gradients go back the way that their rows came."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, sent: Any, received: Any, group: Any) -> Tensor:
+        ctx.way_back = received, sent, group
         count = len(rows) if received is None else sum(received)
         arrived = rows.new_empty((count, *rows.shape[1:]))
-        dist.all_to_all_single(arrived, rows.contiguous(), received, sent, self._group)
+        dist.all_to_all_single(arrived, rows.contiguous(), received, sent, group)
         return arrived
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _AllToAll.apply(grad, *ctx.way_back), None, None, None

@@ -1,6 +1,6 @@
 """What makes a kernel an op of PyTorch's: a schema, a fake, an autocast rule and a derivative."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -29,6 +29,7 @@ class Op:
     The kernel gets the schema's arguments in order, with quantized operands whole, and then any
     `out`. `axes` gives it a fake and a sharding rule; `fake` is for an op that has none.
     Without a derivative it fails in the backward pass, or with `refuses_gradients` in the call.
+    One that `waits` for the device is kept out of the compiler's CUDA graphs.
     """
 
     def __init__(
@@ -41,9 +42,11 @@ class Op:
         autocast: Autocast | None = None,
         refuses_gradients: bool = False,
         out: bool = False,
+        waits: bool = False,
     ) -> None:
         name, _, rest = schema.partition("(")
-        _library.define(schema, tags=torch.Tag.pt2_compliant_tag)
+        tags = [torch.Tag.pt2_compliant_tag] + [torch.Tag.cudagraph_unsafe] * waits
+        _library.define(schema, tags=tags)
         OPS[name] = self
         self.name = name
         self.overload = getattr(torch.ops.tilewright, name).default
@@ -99,7 +102,7 @@ class Op:
     def labelled(self, args: tuple[Any, ...]) -> tuple[Axes, list[Any]]:
         """The axes of a call, and the operands that they describe."""
         assert self._axes is not None
-        named = self._named(args)
+        named = self.named(args)
         axes = self._axes if isinstance(self._axes, Axes) else self._axes(**named)
         return axes, [named[name] for name in self.operands]
 
@@ -111,12 +114,12 @@ class Op:
         """The dispatcher leaves out trailing arguments that have their default values."""
         return args + self._defaults[len(args) :]
 
-    def _named(self, args: tuple[Any, ...]) -> dict[str, Any]:
+    def named(self, args: tuple[Any, ...]) -> dict[str, Any]:
         return unflattened(dict(zip(self.names, self.complete(args), strict=True)))
 
     def _run_kernel(self, *args: Any) -> Any:
         if self._has_scales:
-            return self._kernel(*self._named(args).values())
+            return self._kernel(*self.named(args).values())
         return self._kernel(*self.complete(args))
 
     def _run_fake(self, *args: Any) -> Any:
@@ -161,18 +164,22 @@ class Op:
                 return self.overload.redispatch(keys & _torch_private.keys_below_autograd, *args)
 
         needs_gradient = torch.is_grad_enabled() and _torch_private.any_requires_grad(*args)
-        dual = self._first_with_a_tangent(args)
-        if not (needs_gradient or dual):
+        duals = self._with_tangents(args)
+        if not (needs_gradient or duals):
             return below_autograd()
-        if derivative := DERIVATIVES.get(self.name):
-            results = derivative.record(self.complete(args), bool(dual))
+        derivative = DERIVATIVES.get(self.name)
+        if self._has_scales:  # which have no derivatives
+            wanted = duals + [name for name, tensor in self._tensors(args) if tensor.requires_grad]
+            derivative = None if any(name.endswith(SCALES) for name in wanted) else derivative
+        if derivative and derivative.covers(args):
+            results = derivative.record(self.complete(args), bool(duals))
             if isinstance(results, Tensor):
                 return results
             return results[0] if self._result_count == 1 else results[: self._result_count]
-        if dual:
+        if duals:
             raise RuntimeError(
-                f"{self.name}: {dual} has a forward-mode tangent, which this op does not "
-                f"propagate; pass {dual}.detach()"
+                f"{self.name}: {duals[0]} has a forward-mode tangent, which this op does not "
+                f"propagate; pass {duals[0]}.detach()"
             )
         if self._refuses_gradients:
             name = next(name for name, tensor in self._tensors(args) if tensor.requires_grad)
@@ -180,15 +187,15 @@ class Op:
                 f"{self.name}: {name} requires a gradient, which this op does not compute; "
                 f"call it under torch.no_grad(), or pass {name}.detach()"
             )
-        tensors = [tensor for _, tensor in self._tensors(args)]
-        return without_gradient(self.name, below_autograd, tensors)
+        wanting = [tensor for _, tensor in self._tensors(args) if tensor.requires_grad]
+        run = with_current_modes(below_autograd)
+        return _torch_private.apply_at_this_level(_NoGradient, self.name, run, *wanting)
 
-    def _first_with_a_tangent(self, args: tuple[Any, ...]) -> str | None:
-        if _torch_private.may_have_tangents():
-            for name, tensor in self._tensors(args):
-                if _torch_private.primal_and_tangent(tensor)[1] is not None:
-                    return name
-        return None
+    def _with_tangents(self, args: tuple[Any, ...]) -> list[str]:
+        if not _torch_private.may_have_tangents():
+            return []
+        unpack = _torch_private.primal_and_tangent
+        return [name for name, tensor in self._tensors(args) if unpack(tensor)[1] is not None]
 
     def _tensors(self, args: tuple[Any, ...]) -> Iterator[tuple[str, Tensor]]:
         for name, value in zip(self.names, args, strict=False):
@@ -228,6 +235,8 @@ missing_gradient = Op(
 
 
 class _NoGradient(_torch_private.SingleLevelFunction):
+    """The results of a function of `tensors`, through which a backward pass is an error."""
+
     @staticmethod
     def forward(ctx: Any, what: str, function: Callable[[], Any], *tensors: Tensor) -> Any:
         ctx.what, ctx.inputs = what, [(tensor.shape, tensor.dtype) for tensor in tensors]
@@ -236,11 +245,3 @@ class _NoGradient(_torch_private.SingleLevelFunction):
     @staticmethod
     def backward(ctx: Any, grad: Tensor, *others: Tensor) -> tuple[Tensor | None, ...]:
         return None, None, *(missing_gradient(grad.detach(), ctx.what, *x) for x in ctx.inputs)
-
-
-def without_gradient(what: str, function: Callable[[], Any], tensors: Sequence[Tensor]) -> Any:
-    """The results of a function of `tensors`, through which a backward pass is an error."""
-    wanting = [tensor for tensor in tensors if tensor.requires_grad]
-    return _torch_private.apply_at_this_level(
-        _NoGradient, what, with_current_modes(function), *wanting
-    )

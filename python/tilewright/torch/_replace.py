@@ -21,8 +21,7 @@ _BANKS = ("gate_up_proj", "down_proj")
 def replace_mlps(model: nn.Module, *, quantize: bool | str = False) -> list[str]:
     """Replaces the gated MLPs and banks of experts inside `model`, and returns their names.
 
-    They keep their parameters, or with `quantize` hold them in that format and have no gradient.
-    True is "nvfp4".
+    They keep their parameters, or with `quantize` hold them fixed in that format; True is "nvfp4".
     A module that computes anything else, or has biases or hooks, is left alone. If all are, a
     warning says why.
     """
@@ -44,12 +43,6 @@ def replace_mlps(model: nn.Module, *, quantize: bool | str = False) -> list[str]
         raise ValueError("replace_mlps: model is itself an MLP; expected a module that holds it")
     if not replacements:
         warnings.warn(f"replace_mlps replaced nothing: {_explanation(left_alone)}", stacklevel=2)
-    if any(map(_is_being_trained, replacements.values())):
-        warnings.warn(
-            "replace_mlps: Experts has no gradient, so this model is now for inference only; "
-            "call model.eval() first if that is meant",
-            stacklevel=2,
-        )
     modules = model.named_modules(remove_duplicate=False)
     found = {name: replacements[module] for name, module in modules if module in replacements}
     for name, replacement in found.items():
@@ -81,10 +74,6 @@ def _explanation(left_alone: dict[str, list[str]]) -> str:
         for reason, names in left_alone.items()
     ]
     return "; ".join(reasons) or "no module has a gate_proj or a gate_up_proj"
-
-
-def _is_being_trained(module: nn.Module) -> bool:
-    return isinstance(module, Experts) and module.training and module.down_proj.requires_grad
 
 
 def _replacement(module: nn.Module, quantize: str | None) -> Block:
