@@ -39,7 +39,7 @@ class Conversation:
         self._stops = {*self.model.eos_token_ids, *([] if end is None else [end])}
         own = self.model.sampling_defaults
         given = sampling if own["temperature"] else with_temperature(sampling)
-        self._sampling = own | given | {"stop_ids": self._stops}
+        self._sampling: Json = own | given | {"stop_ids": self._stops}
         self.model.generate([0], 0, **self._sampling)  # and a bad option before the first question
 
     def answer(self, question: str) -> list[str]:

@@ -58,11 +58,13 @@ class Size:
         return self.quantized_bytes + self.dense_values * _ITEM_BYTES[dtype]
 
     def require_room(self, op: str, dtype: str, device: str) -> None:
-        needed, total = self.nbytes(dtype), tw.get_device_capabilities(device).total_memory
+        needed, free = self.nbytes(dtype), tw._core.available_memory(device)
+        if needed <= free:
+            return
         try:
-            if needed > total:
-                raise MemoryError(f"it has {decimal(total)} of memory")
-            tw.empty(needed, "uint8", device)  # only the pool knows what is free, or in a budget
+            if needed <= tw.get_device_capabilities(device).total_memory:
+                tw.empty(needed, "uint8", device)  # whose error names a context's budget
+            raise MemoryError(f"{decimal(free)} is free")
         except MemoryError as error:
             ways = ["dtype='bfloat16'"] * (dtype == "float32")
             ways += ["quantize='nvfp4'"] * (not self.formats)

@@ -17,7 +17,7 @@ from tilewright._catalogue.case import SHORT_NAME
 from tilewright._catalogue.formulas import Float64Array, wide
 from tilewright._catalogue.models import share_of_best
 from tilewright.bench.libraries import Library, torch_module
-from tilewright.bench.spec import Call, Row, Suite, Workload
+from tilewright.bench.spec import Row, Suite, Workload
 from tilewright.bench.suites.model_shapes import (
     SHAPES,
     SeededTensors,
@@ -128,7 +128,10 @@ class Prompt:
                 return task.shares_of_best(ids)
             return share_of_best(wide(theirs(ids[:-1]).float().cpu()), ids[-1:])
 
-        peer: Call | None = theirs and (lambda: int(theirs(task.prompt()).argmax()))
+        def first_token(logits: Callable[[list[int]], Any]) -> int:
+            return int(logits(task.prompt()).argmax())
+
+        peer = partial(first_token, theirs) if theirs else None
         return Workload(
             task,
             (),
