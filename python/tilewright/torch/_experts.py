@@ -43,8 +43,10 @@ def run_experts(
         inward, outward = inward.mT, outward.mT
     shares = top_k_weights.float()
     if activation := _fused_activation(experts):
-        banks = *inward.chunk(2, dim=1), outward
-        result = ops.moe(hidden_states, *banks, top_k_index, shares, activation=activation)
+        gate, up = inward.chunk(2, dim=1)
+        result = ops.moe(
+            hidden_states, gate, up, outward, top_k_index, shares, activation=activation
+        )
         return result.to(hidden_states.dtype)
 
     biases = [
