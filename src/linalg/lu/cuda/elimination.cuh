@@ -1,15 +1,13 @@
-// Gaussian elimination with row pivoting in the registers of a CTA, or of a cluster.
+// Gaussian elimination of a panel, in the registers of a CTA or of a cluster.
 //
-// A thread holds whole rows, which never move: it tracks the position that LAPACK would give each.
-// Every step shifts the rows left by one column, as part of the FMA that updates them. So the
-// current column is always register 0, and the steps need not be unrolled. Each warp offers its
-// best row before the one barrier of a step, and every warp then picks the best offer for itself.
+// A thread holds whole rows. Every step shifts them left by one column, as part of the FMA that
+// updates them. So the current column is always register 0, and the steps need not be unrolled.
 #pragma once
 
 #include <cstddef>
-#include <cstring>
 
 #include "device/ptx/shared.cuh"
+#include "linalg/lu/cuda/kernels.hpp"
 #include "linalg/lu/cuda/pivot.cuh"
 
 #if __CUDA_ARCH__ >= 900
@@ -21,216 +19,177 @@ namespace tilewright::gpu::lu {
 inline constexpr int kMostWarps = 8;
 inline constexpr int kLargestCluster = 16;
 
-/// 16 bytes of shared memory.
-template <class Value>
-TW_DEVICE Value load_vector(std::uint32_t address) {
-  const uint4 bits = ptx::load_shared(address);
-  Value value;
-  memcpy(&value, &bits, sizeof bits);
-  return value;
-}
-
-/// The 16 bytes that start with `first`.
-template <class Value>
-TW_DEVICE void store_vector(std::uint32_t address, const Value& first) {
-  uint4 bits;
-  memcpy(&bits, &first, sizeof bits);
-  ptx::store_shared(address, bits);
-}
-
-template <class T, int kWidth>
+/// A CTA's best row.
+template <class T>
 struct Offer {
-  struct alignas(16) Key {
-    Magnitude<T> magnitude;
-    std::uint32_t position;
-  };
-
-  Key key;
-  T row[kWidth];
+  alignas(16) Pivot<T> pivot;
+  alignas(16) T row[kPanelWidth];
 };
 
-/// Shared memory. Steps take turns with two sets of offers.
-template <class T, int kWidth, bool kClustered>
+/// Shared memory. Steps take turns with what there is two of.
+template <class T, bool kClustered>
 struct Exchange {
-  Offer<T, kWidth> of_warps[2][kMostWarps];
-  Offer<T, kWidth> of_ctas[kClustered ? 2 : 1][kClustered ? kLargestCluster : 1];
+  Pivot<T> of_warps[2][kMostWarps];
+  Offer<T> own;
+  Offer<T> of_ctas[2][kClustered ? kLargestCluster : 1];
   std::uint64_t arrived[2];
 };
 
-template <class T, int kWidth, int kRows, bool kClustered = false>
+template <class T, int kRows, bool kClustered>
 class Elimination {
  public:
-  using Shared = Exchange<T, kWidth, kClustered>;
+  using Shared = Exchange<T, kClustered>;
 
   /// Between a warp's rows in shared memory, which are then free of bank conflicts either way.
-  static constexpr int kPitch = kWidth + 1;
+  static constexpr int kPitch = kPanelWidth + 1;
 
   /// Row `slot` of this thread is `32 * slot` after its first, whose elements are at `entries`.
-  TW_DEVICE Elimination(Shared& shared, T* entries, int first_row, int height, int ctas = 1,
-                        int rank = 0)
-      : shared_(__shfl_sync(kAllLanes, ptx::shared_address(&shared), 0)),
-        entries_(entries),
-        ctas_(ctas),
-        rank_(rank) {
+  TW_DEVICE Elimination(Shared& shared, T* entries, int first_row, int height, int ctas, int rank)
+      : shared_(shared), entries_(entries), ctas_(ctas), rank_(rank) {
 #pragma unroll
     for (int slot = 0; slot < kRows; ++slot) {
-      positions_[slot] = first_row + 32 * slot < height ? first_row + 32 * slot : kAbsent;
+      const int row = first_row + 32 * slot;
+      positions_.of[slot] = row < height ? row : positions_.kAbsent;
 #pragma unroll
-      for (int col = 0; col < kWidth; ++col) rows_[slot][col] = entries[32 * slot * kPitch + col];
+      for (int col = 0; col < kPanelWidth; ++col)
+        rows_[slot][col] = entries[32 * slot * kPitch + col];
     }
   }
 
   /// Replaces the entries by the factors. There are at least `width` rows. Returns LAPACK's info.
   TW_DEVICE int run(int width) {
-    offer<kWidth>(0);
-    run_from<kWidth>(0, width);
+    search(0);
+    run_from<kPanelWidth>(0, width);
     return info_;
   }
 
-  /// Where a row ends up, or a negative number if there is no such row.
-  TW_DEVICE int position(int slot) const {
-    return positions_[slot] == kAbsent ? -1 : positions_[slot] & ~kFinished;
-  }
+  /// Where a row ends up.
+  TW_DEVICE int position(int slot) const { return positions_.of[slot] % positions_.kFinished; }
 
-  /// For a row that ends up at position k < width: the position that it left in step k.
-  TW_DEVICE int pivot(int slot) const { return pivots_[slot]; }
+  /// In lane k, the position that step k chose.
+  TW_DEVICE int pivot() const { return pivot_; }
 
  private:
-  using Candidate = Offer<T, kWidth>;
-  using Key = typename Candidate::Key;
-  static constexpr int kInVector = 16 / sizeof(T);
-
-  // Both make a position negative, and as an unsigned number larger than any other.
-  static constexpr int kFinished = 1 << 31, kAbsent = -1;
-  static constexpr std::uint32_t kNoPosition = 1 << 24;
-
   // The rows grow shorter, in phases of this many steps.
-  static constexpr int kPhase = kWidth <= 64 ? 8 : 16;
+  static constexpr int kPhase = 8;
+
+  struct alignas(16) Vector {
+    static constexpr int kSize = 16 / sizeof(T);
+    T values[kSize];
+  };
 
   template <int kLive>
   TW_DEVICE void run_from(int k, int width) {
 #pragma unroll 1
     for (; width - k > kLive - kPhase; ++k) {
-      eliminate<kLive>(k);
-      offer<kLive>(k + 1);
+      step<kLive>(k);
+      search(k + 1);
     }
     if constexpr (kLive > kPhase) run_from<kLive - kPhase>(k, width);
   }
 
-  template <int kLive>
-  TW_DEVICE void offer(int k) {
-    Magnitude<T> magnitudes[kRows], best = 0;
-#pragma unroll
-    for (int slot = 0; slot < kRows; ++slot) {
-      magnitudes[slot] = positions_[slot] >= 0 ? magnitude_of(rows_[slot][0]) : 0;
-      best = magnitudes[slot] > best ? magnitudes[slot] : best;
-    }
-    best = largest(best);
-    std::uint32_t first = kNoPosition;
-#pragma unroll
-    for (int slot = 0; slot < kRows; ++slot) {
-      if (magnitudes[slot] == best)
-        first = min(first, static_cast<std::uint32_t>(positions_[slot]));
-    }
-    offered_ = first = least(first);
+  TW_DEVICE void search(int k) {
+    best_in_warp_ = positions_.search(rows_);
+    if (lane_index() == 0) shared_.of_warps[k % 2][threadIdx.x / 32] = best_in_warp_;
+  }
 
-    const std::uint32_t own = offers_of_warps(k) + threadIdx.x / 32 * sizeof(Candidate);
-    if (lane_index() == 0) store_vector(own, Key{best, first});
+  // A store from one lane costs as much as one from all, so only the CTA's best row is written.
+  template <int kLive>
+  TW_DEVICE void offer(int position) {
 #pragma unroll
     for (int slot = 0; slot < kRows; ++slot) {
-      if (positions_[slot] != first) continue;
+      if (positions_.of[slot] != position) continue;
 #pragma unroll
-      for (int col = 0; col < kLive; col += kInVector) {
-        store_vector(own + sizeof(Key) + col * sizeof(T), rows_[slot][col]);
+      for (int col = 0; col < kLive; col += Vector::kSize) {
+        Vector vector;
+#pragma unroll
+        for (int i = 0; i < Vector::kSize; ++i) vector.values[i] = rows_[slot][col + i];
+        reinterpret_cast<Vector&>(shared_.own.row[col]) = vector;
       }
     }
   }
 
-  TW_DEVICE std::uint32_t offers_of_warps(int k) const {
-    return shared_ + offsetof(Shared, of_warps) + k % 2 * sizeof(Shared::of_warps[0]);
-  }
-
-  struct Choice {
-    std::uint32_t offer;
-    int position;
-  };
-
-  static TW_DEVICE Choice best_of(std::uint32_t offers, int count) {
-    const int index = min(lane_index(), count - 1);
-    const auto key = load_vector<Key>(offers + index * sizeof(Candidate));
-    const std::uint32_t tag = tag_of_largest(key.magnitude, key.position * 32 + index);
-    return {offers + tag % 32 * std::uint32_t{sizeof(Candidate)}, static_cast<int>(tag / 32)};
-  }
-
+  // Trades offers with the other CTAs. None can be two steps ahead of another, as it needs that
+  // one's offer in each.
   template <int kLive>
-  TW_DEVICE Choice choose(int k) {
-    const int warps = blockDim.x / 32;
-    const std::uint32_t offers = offers_of_warps(k);
-    __syncthreads();
-    if (!kClustered && warps == 1) return {offers, static_cast<int>(offered_)};
-    const Choice choice = best_of(offers, warps);
+  TW_DEVICE const Offer<T>& best_in_cluster([[maybe_unused]] int k, [[maybe_unused]] bool sends) {
 #if __CUDA_ARCH__ >= 900
-    // No CTA can be two steps ahead of another, as it needs that one's offer in each.
-    if constexpr (kClustered) {
-      constexpr int kBytes = sizeof(Key) + kLive * sizeof(T);
-      const std::uint32_t inbox =
-          shared_ + offsetof(Shared, of_ctas) + k % 2 * sizeof(Shared::of_ctas[0]);
-      const ptx::Barrier arrived{shared_ + std::uint32_t{offsetof(Shared, arrived)} + k % 2 * 8};
-      if (lane_index() < kBytes / 16) {
-        const auto part = load_vector<Quad<float>>(choice.offer + 16 * lane_index());
+    constexpr int kParts = 1 + kLive / Vector::kSize, kLanes = kParts <= 16 ? 16 : 32;
+    const Offer<T>* const offers = shared_.of_ctas[k % 2];
+    const ptx::Barrier arrived{ptx::shared_address(&shared_.arrived[k % 2])};
+    if (sends) {
+      if (lane_index() == 0) {
+        shared_.own.pivot = best_in_warp_;
+        arrived.arrive_expecting(ctas_ * kParts * 16);
+      }
+      __syncwarp();
+      const int part = lane_index() % kLanes;
+      if (part < kParts) {
+        const Quad<float> bits = reinterpret_cast<const Quad<float>*>(&shared_.own)[part];
 #pragma unroll 1
-        for (int to = threadIdx.x / 32; to < ctas_; to += warps) {
-          ptx::send(to, inbox + rank_ * sizeof(Candidate) + 16 * lane_index(), part.values,
-                    arrived);
+        for (int to = lane_index() / kLanes; to < ctas_; to += 32 / kLanes) {
+          ptx::send(to, ptx::shared_address(offers + rank_) + 16 * part, bits.values, arrived);
         }
       }
-      if (threadIdx.x == 0) arrived.arrive_expecting(ctas_ * kBytes);
-      arrived.wait(k / 2 % 2);
-      return best_of(inbox, ctas_);
     }
+    arrived.wait(k / 2 % 2);
+    const int index = min(lane_index(), ctas_ - 1);
+    const Pivot<T> pivot = offers[index].pivot;
+    return offers[tag_of_largest(pivot.magnitude, pivot.tag * 32 + index) % 32];
+#else
+    return shared_.own;
 #endif
-    return choice;
   }
 
   template <int kLive>
-  TW_DEVICE void eliminate(int k) {
-    const auto [chosen, position] = choose<kLive>(k);
-    struct Vector {
-      T values[kInVector];
-    } above = load_vector<Vector>(chosen + sizeof(Key));
-    const T pivot = above.values[0];
-    const Divisor<T> divisor = divisor_for(pivot);
-    if (info_ == 0 && pivot == 0) info_ = k + 1;
+  TW_DEVICE void step(int k) {
+    __syncthreads();
+    const int warp = min(lane_index(), static_cast<int>(blockDim.x / 32) - 1);
+    Pivot<T> pivot = shared_.of_warps[k % 2][warp];
+    const Magnitude<T> best = largest(pivot.magnitude);
+    const std::uint32_t tag = least(pivot.magnitude == best ? pivot.tag * 32 + warp : ~0U);
+    pivot = {best, tag / 32};
+    const bool has_best = tag % 32 == threadIdx.x / 32;
+    if (has_best && pivot.position() < positions_.kFinished) offer<kLive>(pivot.position());
 
-    T finished[kRows], multipliers[kRows];
+    const Offer<T>* chosen = &shared_.own;
+    if constexpr (kClustered) {
+      chosen = &best_in_cluster<kLive>(k, has_best);
+      pivot = chosen->pivot;
+    }
+    if (lane_index() == k) pivot_ = pivot.position();
+    if (info_ == 0 && pivot.is_zero()) info_ = k + 1;
+    positions_.swap(k, pivot.position());
+    T multipliers[kRows];
 #pragma unroll
     for (int slot = 0; slot < kRows; ++slot) {
-      int& own = positions_[slot];
-      if (own == position) pivots_[slot] = position;
-      own = own == position ? k | kFinished : own == k ? position : own;
-      multipliers[slot] = own >= 0 ? divisor.divide(rows_[slot][0]) : 0;
-      finished[slot] = own >= 0 ? multipliers[slot] : rows_[slot][0];
+      multipliers[slot] = positions_.waits(slot) ? pivot.multiplier_of(rows_[slot][0]) : 0;
+      entries_[32 * slot * kPitch + k] =
+          positions_.waits(slot) ? multipliers[slot] : rows_[slot][0];
     }
+    if constexpr (!kClustered) __syncthreads();
+
 #pragma unroll
-    for (int col = 1; col < kLive; ++col) {
-      if (col % kInVector == 0) above = load_vector<Vector>(chosen + sizeof(Key) + col * sizeof(T));
+    for (int first = 0; first < kLive; first += Vector::kSize) {
+      const Vector above = reinterpret_cast<const Vector&>(chosen->row[first]);
 #pragma unroll
-      for (int slot = 0; slot < kRows; ++slot) {
-        rows_[slot][col - 1] =
-            fma(-multipliers[slot], above.values[col % kInVector], rows_[slot][col]);
+      for (int col = max(first, 1); col < first + Vector::kSize; ++col) {
+#pragma unroll
+        for (int slot = 0; slot < kRows; ++slot) {
+          rows_[slot][col - 1] =
+              fma(-multipliers[slot], above.values[col - first], rows_[slot][col]);
+        }
       }
     }
-#pragma unroll
-    for (int slot = 0; slot < kRows; ++slot) entries_[32 * slot * kPitch + k] = finished[slot];
   }
 
-  std::uint32_t shared_;  // as a pointer, the compiler would work it out again in each step
+  Shared& shared_;
   T* entries_;
   int ctas_, rank_;
-  T rows_[kRows][kWidth];
-  int positions_[kRows], pivots_[kRows] = {};
-  std::uint32_t offered_;
-  int info_ = 0;
+  T rows_[kRows][kPanelWidth];
+  Positions<kRows> positions_;
+  Pivot<T> best_in_warp_;
+  int pivot_ = 0, info_ = 0;
 };
 
 }  // namespace tilewright::gpu::lu

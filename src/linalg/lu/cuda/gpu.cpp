@@ -117,7 +117,7 @@ class Workspace {
           queue_);
     }
     if (path_ == Path::Resident)
-      return factor_resident(a, matrices_, rows_, cols_, pivoting_, queue_);
+      return run_resident<T>({a, rows_, cols_, pivoting_, matrices_}, queue_);
     copy(
         call_, part,
         {matrices_.data, part.dtype, part.device, part.shape, {matrices_.batch_stride, pitch_, 1}});
@@ -179,7 +179,7 @@ void run(const Call& call, const LuProblem& problem) {
         return run_small<T>(
             {.a = a, .rows = rows, .cols = cols, .pivots = pivots, .info = info, .lu = lu}, all);
       case Path::Resident:
-        return factor_resident(a, lu, rows, cols, {pivots, {}, info}, all);
+        return run_resident<T>({a, rows, cols, {pivots, {}, info}, lu}, all);
       case Path::Blocked:
         Workspace<T> workspace(call, problem.a);
         workspace.for_each_chunk(
@@ -245,6 +245,17 @@ void run(const Call& call, const SolveProblem& problem) {
                            .x = x,
                            .sides = sides},
                           queue_for<T>(call, problem.a.shape[0]));
+    }
+    if (problem.b && sides <= kMostResidentSides &&
+        path_for<T>(call, problem.a) == Path::Resident) {
+      return run_resident<T>({.a = Matrices<T>::of(&problem.a),
+                              .rows = n,
+                              .cols = n,
+                              .pivoting = {{}, {}, Matrices<int>::of(&problem.info)},
+                              .b = b,
+                              .x = x,
+                              .sides = sides},
+                             queue_for<T>(call, problem.a.shape[0]));
     }
     Workspace<T> workspace(call, problem.a);
     workspace.for_each_chunk(nullptr, &problem.info, [&](std::int64_t first, const Queue& queue) {

@@ -34,14 +34,25 @@ struct SmallProblem {
 template <class T>
 void run_small(const SmallProblem<T>& problem, const Queue& queue);
 
-/// Whether factor_resident takes such a matrix.
+inline constexpr int kMostResidentSides = 8;
+
+/// Of the results, `lu`, `x` and each part of `pivoting` but its info may be null.
+template <class T>
+struct ResidentProblem {
+  Matrices<T> a;
+  int rows, cols;
+  Pivoting pivoting;
+  Matrices<T> lu{}, b{}, x{};
+  int sides = 0;
+};
+
+/// Whether run_resident takes such a matrix.
 template <class T>
 bool is_resident(int rows, int cols, const Target& target);
 
-/// A matrix in the registers of a CTA. `pivoting.order` may be null.
+/// A matrix in the registers of a CTA.
 template <class T>
-void factor_resident(const Matrices<T>& a, const Matrices<T>& lu, int rows, int cols,
-                     const Pivoting& pivoting, const Queue& queue);
+void run_resident(const ResidentProblem<T>& problem, const Queue& queue);
 
 inline constexpr int kPanelWidth = 32;
 

@@ -13,7 +13,7 @@ constexpr int kMostRowsInThread = 16 / sizeof(T);
 // A warp moves its rows through shared memory, with a lane for each column.
 template <class T, int kRows, bool kClustered>
 __global__ void __launch_bounds__(32 * kMostWarps) lu_panel_kernel(const Panel<T> in, int ctas) {
-  using Steps = Elimination<T, kPanelWidth, kRows, kClustered>;
+  using Steps = Elimination<T, kRows, kClustered>;
   __shared__ typename Steps::Shared shared;
   const int matrix = blockIdx.x / ctas, rank = blockIdx.x % ctas, lane = lane_index();
   const int top = (rank * blockDim.x + warp_index() * 32) * kRows;
@@ -61,13 +61,12 @@ __global__ void __launch_bounds__(32 * kMostWarps) lu_panel_kernel(const Panel<T
   });
 #pragma unroll
   for (int slot = 0; slot < kRows; ++slot) {
-    const int position = steps.position(slot);
-    if (position < 0) continue;
-    order[position] = sources[slot];
-    if (position >= in.width) continue;
-    in.pivoting.pivots.from(matrix)(in.first + position) = in.first + steps.pivot(slot) + 1;
+    if (sources[slot] >= 0) order[steps.position(slot)] = sources[slot];
   }
-  if (top + lane > 0) return;
+  if (top > 0) return;
+  if (lane < in.width)
+    in.pivoting.pivots.from(matrix)(in.first + lane) = in.first + steps.pivot() + 1;
+  if (lane > 0) return;
   int& code = in.pivoting.info.from(matrix)(0);
   if (in.first == 0 || (info != 0 && code == 0)) code = info == 0 ? 0 : in.first + info;
 }
@@ -75,7 +74,7 @@ __global__ void __launch_bounds__(32 * kMostWarps) lu_panel_kernel(const Panel<T
 template <class T>
 int most_rows_in_cta(const Target& target) {
   constexpr int kRowsInWarp = 32 * kMostRowsInThread<T>;
-  const std::int64_t room = target.shared_mem_per_block - sizeof(Exchange<T, kPanelWidth, true>);
+  const std::int64_t room = target.shared_mem_per_block - sizeof(Exchange<T, true>);
   const std::int64_t warps = room / (kRowsInWarp * (kPanelWidth + 1) * sizeof(T));
   return std::min<int>(warps, kMostWarps) * kRowsInWarp;
 }
@@ -102,19 +101,19 @@ void factor_panel(const Panel<T>& panel, const Target& target, const Queue& queu
   constexpr int kMost = kMostRowsInThread<T>;
   const int height = panel.height();
   int ctas = ceil_div(height, most_rows_in_cta<T>(target));
-  if (ctas == 1) {
-    // A warp for each scheduler is quickest.
-    if (height <= tuning("HALF", 128) * kMost / 2)
+  if (ctas == 1 && (height <= tuning("ONE", 1024) || queue.batch > target.clusters_at_once(2) ||
+                    target.largest_cluster() == 1)) {
+    if (height <= tuning("HALF", 256) * kMost / 2)
       return launch_panel<T, kMost / 2, false>(panel, 1, queue);
     return launch_panel<T, kMost, false>(panel, 1, queue);
   }
   // Once a step has to cross the cluster, more CTAs only shorten it.
   const int spread = std::min(ceil_div(height, tuning("SPREAD", 64) * kMost),
-                              target.largest_cluster(tuning("CLUSTER", 8)));
+                              target.largest_cluster(kLargestCluster));
   for (int more = ctas + 1; more <= spread; ++more) {
     if (queue.batch <= target.clusters_at_once(more)) ctas = more;
   }
-  if (ceil_div(height, ctas) <= tuning("HALF", 128) * kMost / 2)
+  if (ceil_div(height, ctas) <= tuning("HALFC", 256) * kMost / 2)
     return launch_panel<T, kMost / 2, true>(panel, ctas, queue);
   launch_panel<T, kMost, true>(panel, ctas, queue);
 }

@@ -1,6 +1,8 @@
 // The search for a pivot. As in LAPACK, it is the first of the largest magnitudes in its column.
 #pragma once
 
+#include <cstring>
+
 #include "linalg/cuda/divisor.cuh"
 
 namespace tilewright::gpu::lu {
@@ -13,6 +15,9 @@ TW_DEVICE Magnitude<float> magnitude_of(float value) { return __float_as_uint(va
 TW_DEVICE Magnitude<double> magnitude_of(double value) {
   return __double_as_longlong(value) & ~0ULL >> 1;
 }
+
+TW_DEVICE std::uint32_t sign_bit_of(float value) { return __float_as_uint(value) >> 31; }
+TW_DEVICE std::uint32_t sign_bit_of(double value) { return __double2hiint(value) < 0 ? 1 : 0; }
 
 /// Over each kLanes neighbouring lanes, for all of them.
 template <int kLanes = 32>
@@ -56,5 +61,56 @@ template <class T>
 TW_DEVICE Divisor<T> divisor_for(T pivot) {
   return Divisor<T>(pivot == 0 ? T{1} : pivot);
 }
+
+/// A search's result. Its tag ends in the pivot's sign, so that no lane has to be asked for that.
+template <class T>
+struct alignas(2 * sizeof(T)) Pivot {
+  Magnitude<T> magnitude;
+  std::uint32_t tag;
+
+  TW_DEVICE int position() const { return static_cast<int>(tag / 2); }
+  TW_DEVICE bool is_zero() const { return magnitude == 0; }
+
+  TW_DEVICE T multiplier_of(T entry) const {
+    T size;
+    memcpy(&size, &magnitude, sizeof size);
+    const T quotient = divisor_for(size).divide(entry);
+    return tag % 2 == 0 ? quotient : -quotient;
+  }
+};
+
+/// Where LAPACK would have the rows that a thread holds. They never move.
+template <int kRows>
+struct Positions {
+  static constexpr int kFinished = 1 << 23, kAbsent = 2 * kFinished;  ///< added to a position
+
+  int of[kRows];
+
+  TW_DEVICE bool waits(int slot) const { return of[slot] < kFinished; }
+
+  /// Among a warp's rows, whose first column is `rows[slot][0]`.
+  template <class T, int kCols>
+  TW_DEVICE Pivot<T> search(const T (&rows)[kRows][kCols]) const {
+    Magnitude<T> magnitudes[kRows], best = 0;
+#pragma unroll
+    for (int slot = 0; slot < kRows; ++slot) {
+      magnitudes[slot] = waits(slot) ? magnitude_of(rows[slot][0]) : 0;
+      best = magnitudes[slot] > best ? magnitudes[slot] : best;
+    }
+    best = largest(best);
+    std::uint32_t tag = ~0U;
+#pragma unroll
+    for (int slot = 0; slot < kRows; ++slot) {
+      if (magnitudes[slot] == best) tag = min(tag, 2U * of[slot] + sign_bit_of(rows[slot][0]));
+    }
+    return {best, least(tag)};
+  }
+
+  /// Step k, whose pivot is at `chosen`.
+  TW_DEVICE void swap(int k, int chosen) {
+#pragma unroll
+    for (int& own : of) own = own == chosen ? k + kFinished : own == k ? chosen : own;
+  }
+};
 
 }  // namespace tilewright::gpu::lu

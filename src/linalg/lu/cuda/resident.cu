@@ -1,119 +1,266 @@
-// A whole matrix in the registers of one CTA.
+// A whole matrix in the registers of one CTA. A warp holds 16 columns of every row, so that it can
+// search for a pivot by itself, and fetch its part of the pivot row by shuffles. Only the
+// multipliers pass between warps. Each follows the warps to its left, and then leads for 16 steps.
 #include <cstdlib>
-#include <utility>
 
 #include "device/launch.cuh"
+#include "device/ptx/barrier.cuh"
 #include "device/ptx/cp_async.cuh"
-#include "linalg/lu/cuda/elimination.cuh"
+#include "device/ptx/shared.cuh"
 #include "linalg/lu/cuda/kernels.hpp"
+#include "linalg/lu/cuda/pivot.cuh"
 
 namespace tilewright::gpu::lu {
 namespace {
 
-// A thread has 512 bytes of the matrix.
-template <class T>
-constexpr int kWidest = 512 / sizeof(T);
+constexpr int kCols = 16;  // of a warp
+constexpr int kLargestResident = 128;
 
-template <class T, int kWidth, int kRows>
-__global__ void __launch_bounds__(32 * kMostWarps)
-    resident_lu_kernel(Matrices<T> a, Matrices<T> lu, int rows, int cols, const Pivoting pivoting) {
-  using Steps = Elimination<T, kWidth, kRows>;
-  __shared__ typename Steps::Shared shared;
-  const int lane = lane_index(), top = warp_index() * 32 * kRows;
-  T* const entries = ptx::dynamic_shared<T>();
-  int* const order = reinterpret_cast<int*>(entries + blockDim.x * kRows * Steps::kPitch);
-  a = a.from(blockIdx.x);
-  lu = lu.from(blockIdx.x);
-  wait_for_previous_kernel();
+// Row `32 * slot + lane` is in that slot of that lane.
+template <class T, int kSlots>
+struct Shared {
+  static constexpr int kRows = 32 * kSlots;
 
-  // Each warp loads its own rows, with lanes along the shorter stride.
-  const auto load = [&](int row, int col) {
-    ptx::copy_small_async<sizeof(T)>(ptx::shared_address(entries + row * Steps::kPitch + col),
-                                     &a(row, col), row < rows && col < cols ? sizeof(T) : 0);
+  struct alignas(kSlots * sizeof(int)) Multipliers {
+    T of[kSlots];
+  };
+
+  Multipliers multipliers[2][32];   // Steps take turns with the two.
+  Positions<kSlots> positions[32];  // from one leader to the next
+  int order[kRows], pivots[kRows];
+  int info;
+  T columns[kRows][kRows + 1];  // as many as the matrix has, rounded up to a warp's
+
+  static std::size_t bytes(int cols) {
+    return sizeof(Shared) - (kRows - round_up(cols, kCols)) * sizeof columns[0];
+  }
+};
+
+template <class T, int kSlots>
+struct Strip {
+  using Multipliers = typename Shared<T, kSlots>::Multipliers;
+
+  T rows[kSlots][kCols];
+
+  // Row `source`, for every lane.
+  template <int kShift, int kLive, int kSlot = 0>
+  TW_DEVICE void fetch(int source, T (&above)[kCols]) const {
+    if constexpr (kSlot + 1 < kSlots) {
+      if (source >= 32 * (kSlot + 1)) return fetch<kShift, kLive, kSlot + 1>(source, above);
+    }
+#pragma unroll
+    for (int col = kShift; col < kLive; ++col)
+      above[col] = __shfl_sync(kAllLanes, rows[kSlot][col], source);
+  }
+
+  // It also shifts the rows left by kShift columns.
+  template <int kShift, int kLive>
+  TW_DEVICE void subtract(const Multipliers& multipliers, const T (&above)[kCols]) {
+#pragma unroll
+    for (int col = kShift; col < kLive; ++col) {
+#pragma unroll
+      for (int slot = 0; slot < kSlots; ++slot) {
+        rows[slot][col - kShift] = fma(-multipliers.of[slot], above[col], rows[slot][col]);
+      }
+    }
+  }
+
+  TW_DEVICE void follow(const Shared<T, kSlots>& shared, int k) {
+    ptx::sync_cta();
+    const Multipliers multipliers = shared.multipliers[k % 2][lane_index()];
+    T above[kCols];
+    fetch<0, kCols>(shared.order[k], above);
+    subtract<0, kCols>(multipliers, above);
+  }
+
+  // Each step shifts the rows left, so that its column is always the first.
+  template <int kLive>
+  TW_DEVICE void lead(Shared<T, kSlots>& shared, Positions<kSlots>& positions, int k, int last) {
+    const int lane = lane_index();
+#pragma unroll 1
+    for (; last - k > kLive - kCols / 2; ++k) {
+      // A position here ends in its row, which the search then finds too.
+      const Pivot<T> pivot = positions.search(rows);
+      const int source = pivot.position() % kLargestResident,
+                chosen = pivot.position() / kLargestResident;
+      Multipliers multipliers;
+#pragma unroll
+      for (int slot = 0; slot < kSlots; ++slot) {
+        int& own = positions.of[slot];
+        const int row = 32 * slot + lane;
+        if (own == k * kLargestResident + row) own = chosen * kLargestResident + row;
+        if (row == source) own = positions.kFinished + k * kLargestResident;
+        multipliers.of[slot] = positions.waits(slot) ? pivot.multiplier_of(rows[slot][0]) : 0;
+        shared.columns[k][row] = positions.waits(slot) ? multipliers.of[slot] : rows[slot][0];
+      }
+      shared.multipliers[k % 2][lane] = multipliers;
+      if (k + 1 == last) shared.positions[lane] = positions;
+      if (lane == 0) {
+        shared.order[k] = source;
+        shared.pivots[k] = chosen + 1;
+        if (pivot.is_zero() && shared.info == 0) shared.info = k + 1;
+      }
+      T above[kCols];
+      fetch<1, kLive>(source, above);
+      ptx::sync_cta();
+      subtract<1, kLive>(multipliers, above);
+    }
+    if constexpr (kLive == kCols) lead<kCols / 2>(shared, positions, k, last);
+  }
+};
+
+// Lanes run along the shorter stride.
+template <class T, int kSlots>
+TW_DEVICE void load_strip(const Matrices<T>& a, int rows, int cols, Shared<T, kSlots>& shared,
+                          int first) {
+  const int lane = lane_index();
+  const auto copy = [&](int row, int col, const T* from) {
+    ptx::copy_small_async<sizeof(T)>(ptx::shared_address(&shared.columns[col][row]), from,
+                                     row < rows && col < cols ? sizeof(T) : 0);
   };
   if (llabs(a.col_stride) < llabs(a.row_stride)) {
-#pragma unroll 2
-    for (int row = top; row < top + 32 * kRows; ++row) {
+    const int top = lane / kCols * 16, col = first + lane % kCols;
+    const T* from = &a(top, col);
+    for (int row = top; row < shared.kRows; row += 32, from += 16 * a.row_stride) {
 #pragma unroll
-      for (int col = 0; col < kWidth; col += 32) load(row, col + lane);
+      for (int i = 0; i < 16; ++i, from += a.row_stride) copy(row + i, col, from);
     }
   } else {
 #pragma unroll 4
-    for (int col = 0; col < kWidth; ++col) {
+    for (int col = first; col < first + kCols; ++col) {
 #pragma unroll
-      for (int slot = 0; slot < kRows; ++slot) load(top + 32 * slot + lane, col);
+      for (int slot = 0; slot < kSlots; ++slot)
+        copy(32 * slot + lane, col, &a(32 * slot + lane, col));
     }
   }
   ptx::commit_copies();
   ptx::wait_copies<0>(0);
   __syncwarp();
-
-  Steps steps(shared, entries + (top + lane) * Steps::kPitch, top + lane, rows);
-  const int info = steps.run(cols);
-#pragma unroll
-  for (int slot = 0; slot < kRows; ++slot) {
-    const int position = steps.position(slot);
-    if (position < 0) continue;
-    order[position] = top + 32 * slot + lane;
-    if (position < cols) pivoting.pivots.from(blockIdx.x)(position) = steps.pivot(slot) + 1;
-  }
-  __syncthreads();
-
-  for (int row = threadIdx.x; row < rows; row += blockDim.x) {
-    const T* const from = entries + order[row] * Steps::kPitch;
-    T* to = &lu(row, 0);
-#pragma unroll 8
-    for (int col = 0; col < cols; ++col, to += lu.col_stride) *to = from[col];
-    if (pivoting.order.data != nullptr) pivoting.order.from(blockIdx.x)(row) = order[row];
-  }
-  if (threadIdx.x == 0) pivoting.info.from(blockIdx.x)(0) = info;
 }
 
-template <class T, int kWidth>
-struct Layout {
-  static constexpr int kRows = kWidest<T> / kWidth;
-
-  static unsigned threads(int rows) { return round_up(ceil_div(rows, kRows), 32); }
-  static std::size_t bytes(int rows) {
-    return std::size_t{threads(rows)} * kRows * ((kWidth + 1) * sizeof(T) + sizeof(int));
+// One right-hand side in a warp. Unknown `32 * slot + lane` has the row `sources[slot]`.
+template <class T, int kSlots>
+TW_DEVICE void substitute(const Shared<T, kSlots>& shared, const int (&sources)[kSlots], int n,
+                          T (&x)[kSlots]) {
+  const int lane = lane_index();
+#pragma unroll
+  for (int slot = 0; slot < kSlots; ++slot) {
+#pragma unroll 8
+    for (int owner = 0; owner < min(n - 32 * slot, 32); ++owner) {
+      const T solved = __shfl_sync(kAllLanes, x[slot], owner);
+#pragma unroll
+      for (int below = slot; below < kSlots; ++below) {
+        const T weight = shared.columns[32 * slot + owner][sources[below]];
+        if (below > slot || lane > owner) x[below] = fma(-weight, solved, x[below]);
+      }
+    }
   }
-  static constexpr auto kKernel = resident_lu_kernel<T, kWidth, kRows>;
-  static constexpr std::size_t kFixedBytes = sizeof(Exchange<T, kWidth, false>);
-};
+#pragma unroll
+  for (int slot = kSlots - 1; slot >= 0; --slot) {
+    const Divisor<T> diagonal(shared.columns[min(32 * slot + lane, n - 1)][sources[slot]]);
+#pragma unroll 8
+    for (int owner = min(n - 32 * slot, 32) - 1; owner >= 0; --owner) {
+      const T solved = __shfl_sync(kAllLanes, diagonal.divide(x[slot]), owner);
+#pragma unroll
+      for (int above = 0; above <= slot; ++above) {
+        const T weight = shared.columns[32 * slot + owner][sources[above]];
+        if (above < slot || lane < owner) x[above] = fma(-weight, solved, x[above]);
+      }
+    }
+    x[slot] = diagonal.divide(x[slot]);
+  }
+}
 
-template <class T, class Body>
-auto with_layout(int cols, const Body& body) {
-  return cols <= 64 ? body(Layout<T, 64>{}) : body(Layout<T, kWidest<T>>{});
+template <class T, int kSlots>
+__global__ void __launch_bounds__(64 * kSlots, (kSlots == 2 ? 8 : 2) * sizeof(float) / sizeof(T))
+    resident_lu_kernel(const ResidentProblem<T> in) {
+  auto& shared = *ptx::dynamic_shared<Shared<T, kSlots>>();
+  const int lane = lane_index(), warps = blockDim.x / 32, matrix = blockIdx.x;
+  // The leaders of the CTAs that share an SM should not all have the same scheduler.
+  const int warp = (warp_index() + matrix + matrix / 128) % warps;
+  const int first = warp * kCols, last = min(first + kCols, in.cols);
+  if (warp == 0 && lane == 0) shared.info = 0;
+  wait_for_previous_kernel();
+
+  load_strip(in.a.from(matrix), in.rows, in.cols, shared, first);
+  Strip<T, kSlots> strip;
+  Positions<kSlots> positions;
+#pragma unroll
+  for (int slot = 0; slot < kSlots; ++slot) {
+    const int row = 32 * slot + lane;
+    positions.of[slot] = row < in.rows ? row * kLargestResident + row : positions.kAbsent;
+#pragma unroll
+    for (int col = 0; col < kCols; ++col) strip.rows[slot][col] = shared.columns[first + col][row];
+  }
+#pragma unroll 1
+  for (int k = 0; k < first; ++k) strip.follow(shared, k);
+  if (first > 0) positions = shared.positions[lane];
+  strip.template lead<kCols>(shared, positions, first, last);
+  for (int k = last; k < in.cols; ++k) ptx::sync_cta();
+
+  // Rows that were never chosen have their places too.
+#pragma unroll
+  for (int slot = 0; slot < kSlots; ++slot) {
+    if (last < in.cols || !positions.waits(slot)) continue;
+    shared.order[positions.of[slot] / kLargestResident] = 32 * slot + lane;
+  }
+  ptx::sync_cta();
+
+  const auto& [pivots, order, info] = in.pivoting;
+  int sources[kSlots];
+#pragma unroll
+  for (int slot = 0; slot < kSlots; ++slot) {
+    const int row = 32 * slot + lane;
+    sources[slot] = shared.order[min(row, in.rows - 1)];
+    if (warp > 0) continue;
+    if (row < in.cols && pivots.data != nullptr) pivots.from(matrix)(row) = shared.pivots[row];
+    if (row < in.rows && order.data != nullptr) order.from(matrix)(row) = sources[slot];
+  }
+  if (threadIdx.x == 0) info.from(matrix)(0) = shared.info;
+  if (in.lu.data != nullptr) {
+#pragma unroll 4
+    for (int col = first; col < last; ++col) {
+      T* const to = &in.lu.from(matrix)(0, col) + lane;
+#pragma unroll
+      for (int slot = 0; slot < kSlots; ++slot) {
+        if (32 * slot + lane < in.rows) to[32 * slot] = shared.columns[col][sources[slot]];
+      }
+    }
+  }
+  for (int side = warp; side < in.sides; side += warps) {
+    T x[kSlots];
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) x[slot] = in.b.from(matrix)(sources[slot], side);
+    substitute(shared, sources, in.rows, x);
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      if (32 * slot + lane < in.rows) in.x.from(matrix)(32 * slot + lane, side) = x[slot];
+    }
+  }
 }
 
 }  // namespace
 
 template <class T>
 bool is_resident(int rows, int cols, const Target& target) {
-  return cols <= rows && cols <= triangular::tuning("RESIDENT", kWidest<T>) &&
-         with_layout<T>(cols, [&](auto layout) {
-           return layout.threads(rows) <= 32 * kMostWarps &&
-                  std::cmp_less_equal(layout.bytes(rows) + layout.kFixedBytes,
-                                      target.shared_mem_per_block);
-         });
+  return cols <= rows && rows <= kLargestResident &&
+         static_cast<std::int64_t>(Shared<T, 4>::bytes(cols)) <= target.shared_mem_per_block;
 }
 
 template <class T>
-void factor_resident(const Matrices<T>& a, const Matrices<T>& lu, int rows, int cols,
-                     const Pivoting& pivoting, const Queue& queue) {
-  with_layout<T>(cols, [&]<class Chosen>(Chosen) {
-    launch<Chosen::kKernel>(
-        {static_cast<unsigned>(queue.batch), Chosen::threads(rows), Chosen::bytes(rows)},
-        queue.stream, a, lu, rows, cols, pivoting);
-  });
+void run_resident(const ResidentProblem<T>& problem, const Queue& queue) {
+  const auto launch_with = [&]<int kSlots> {
+    launch<resident_lu_kernel<T, kSlots>>(
+        {static_cast<unsigned>(queue.batch), 32U * ceil_div(problem.cols, kCols),
+         Shared<T, kSlots>::bytes(problem.cols)},
+        queue.stream, problem);
+  };
+  problem.rows <= 64 ? launch_with.template operator()<2>() : launch_with.template operator()<4>();
 }
 
-#define TW_INSTANTIATE(T)                                                                          \
-  template bool is_resident<T>(int, int, const Target&);                                           \
-  template void factor_resident(const Matrices<T>&, const Matrices<T>&, int, int, const Pivoting&, \
-                                const Queue&);
-TW_INSTANTIATE(float)
-TW_INSTANTIATE(double)
-#undef TW_INSTANTIATE
+template bool is_resident<float>(int, int, const Target&);
+template bool is_resident<double>(int, int, const Target&);
+template void run_resident(const ResidentProblem<float>&, const Queue&);
+template void run_resident(const ResidentProblem<double>&, const Queue&);
 
 }  // namespace tilewright::gpu::lu

@@ -1,6 +1,6 @@
 // LU of matrices of up to 32 rows, and the solves that follow, in one kernel. A lane holds a row
 // while the matrix is factored, and then a right-hand side. Rows are not swapped: each lane tracks
-// where LAPACK would have its own, and writes it to shared memory when it becomes the pivot row.
+// where LAPACK would have its own.
 #include <cstdlib>
 #include <limits>
 
@@ -59,22 +59,23 @@ TW_DEVICE Swaps factor(Square<T, kSide>& lu, int rows, int steps, int lane) {
   for (int k = 0; k < kSide; ++k) {
     if (k >= steps) break;
     const bool waits = swaps.position >= k && lane < rows;
-    const int chosen =
-        tag_of_largest<kSide>(waits ? magnitude_of(row[k]) : 0, waits ? swaps.position : ~0U);
+    const std::uint32_t tag = tag_of_largest<kSide>(waits ? magnitude_of(row[k]) : 0,
+                                                    waits ? swaps.position * kSide + lane : ~0U);
+    const int chosen = tag / kSide;
     if (lane == k) swaps.pivot = chosen + 1;
-    if (swaps.position == chosen) copy_row<T, kSide>(row, lu[k]);
     swaps.position = swaps.position == chosen ? k : swaps.position == k ? chosen : swaps.position;
-    __syncwarp();
 
-    // What this does to a finished row is not kept.
-    alignas(16) T above[kSide];
-    copy_row<T, kSide>(lu[k], above);
-    if (swaps.info == 0 && above[k] == 0) swaps.info = k + 1;
-    row[k] = divisor_for(above[k]).divide(row[k]);
+    const T pivot = __shfl_sync(kAllLanes, row[k], tag, kSide);
+    if (swaps.info == 0 && pivot == 0) swaps.info = k + 1;
+    const bool is_below = swaps.position > k && lane < rows;
+    if (is_below) row[k] = divisor_for(pivot).divide(row[k]);
 #pragma unroll
-    for (int col = k + 1; col < kSide; ++col) row[col] = fma(-row[k], above[col], row[col]);
+    for (int col = k + 1; col < kSide; ++col) {
+      const T above = __shfl_sync(kAllLanes, row[col], tag, kSide);
+      if (is_below) row[col] = fma(-row[k], above, row[col]);
+    }
   }
-  if (swaps.position >= steps) copy_row<T, kSide>(row, lu[swaps.position]);
+  copy_row<T, kSide>(row, lu[swaps.position]);
   __syncwarp();
   return swaps;
 }
@@ -116,9 +117,31 @@ TW_DEVICE void substitute(Square<T, kSide>& lu, int n, bool transposed, T (&x)[k
   }
 }
 
+// The same for one right-hand side, with a lane for each row.
+template <class T, int kSide>
+TW_DEVICE T substitute_vector(Square<T, kSide>& lu, int n, bool transposed, int lane, T x) {
+  alignas(16) T row[kSide];
+  copy_row<T, kSide>(lu[lane], row);
+  const Divisor<T> diagonal(lu[lane][lane]);
+#pragma unroll
+  for (int k = 0; k < kSide - 1; ++k) {
+    if (k >= n) break;
+    const T solved = __shfl_sync(kAllLanes, transposed ? diagonal.divide(x) : x, k, kSide);
+    if (lane > k) x = fma(-row[k], solved, x);
+  }
+  if (transposed) x = diagonal.divide(x);
+#pragma unroll
+  for (int k = kSide - 1; k > 0; --k) {
+    if (k >= n) continue;
+    const T solved = __shfl_sync(kAllLanes, transposed ? x : diagonal.divide(x), k, kSide);
+    if (lane < k) x = fma(-row[k], solved, x);
+  }
+  return transposed ? x : diagonal.divide(x);
+}
+
 // The CTAs along y share the right-hand sides, and each factors for itself.
 template <class T, int kSide>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, sizeof(T) * kSide <= 64 ? 16 : 1)
     small_lu_kernel(const SmallProblem<T> in, std::int64_t batch) {
   constexpr int kMatrices = kThreads / kSide;
   const int lane = threadIdx.x % kSide, slot = threadIdx.x / kSide;
@@ -136,7 +159,9 @@ __global__ void __launch_bounds__(kThreads)
   wait_for_previous_kernel();
 
   start_loading<T, kSide>(in.a.from(matrix), in.rows, in.cols, lane, lu);
-  start_loading_sides(blockIdx.y * kSide);
+  const bool is_vector = in.sides == 1 && in.b.data != nullptr;
+  T side = is_vector && lane < in.rows ? in.b.from(matrix)(lane) : 0;
+  if (!is_vector) start_loading_sides(blockIdx.y * kSide);
   const int given = in.is_factored && lane < steps ? in.pivots.from(matrix)(lane) : 0;
   ptx::wait_copies<0>(0);
   __syncwarp();
@@ -160,6 +185,17 @@ __global__ void __launch_bounds__(kThreads)
   // The rows of b move before the solves, or if the factors are transposed, those of x after them.
   const int row_of_b = in.transposed ? lane : swaps.position;
   const int row_of_x = in.transposed ? swaps.position : lane;
+  const auto checked = [&](T value) {
+    return swaps.info < 0 ? std::numeric_limits<T>::quiet_NaN() : value;
+  };
+  if (is_vector) {
+    sides[0][row_of_b] = side;
+    __syncwarp();
+    side = substitute_vector<T, kSide>(lu, in.rows, in.transposed, lane, sides[0][lane]);
+    side = __shfl_sync(kAllLanes, side, row_of_x, kSide);
+    if (stores) in.x.from(matrix)(lane) = checked(side);
+    return;
+  }
   for (int first = blockIdx.y * kSide; first < in.sides;) {
     if (in.b.data != nullptr) {
       copy_row<T, kSide>(sides[lane], values);
@@ -181,7 +217,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int col = 0; col < kSide; ++col, out += in.x.col_stride) {
       if (!stores || first + col >= in.sides) break;
-      *out = swaps.info < 0 ? std::numeric_limits<T>::quiet_NaN() : values[col];
+      *out = checked(values[col]);
     }
     first += gridDim.y * kSide;
     if (first >= in.sides) break;

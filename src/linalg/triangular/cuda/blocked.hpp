@@ -13,13 +13,14 @@ namespace tilewright::gpu::triangular {
 struct Queue {
   std::int64_t batch;
   bool on_tensor_cores;
+  bool has_wgmma;
   int sm_count;
   void* stream;
 
   template <class T>
   static Queue of(std::int64_t batch, const Target& target, void* stream) {
     return {batch, std::is_same_v<T, float> ? target.allows(Tier::Sm80) : target.has_fp64_mma(),
-            target.sm_count, stream};
+            target.allows(Tier::Sm90), target.sm_count, stream};
   }
 };
 
@@ -41,7 +42,13 @@ struct Update {
 template <class T>
 void subtract_product(const Update<T>& update, const Queue& queue);
 
-/// r[n, n] @ x = b, where x[n, cols] starts as b. Only one triangle of r is read.
+inline constexpr int kWgmmaTile = 128;
+
+/// Hopper's, where the rows of a and c, and the rows or the columns of b, are made of vectors.
+void subtract_product_by_wgmma(const Update<float>& update, const Queue& queue);
+
+/// r[n, n] @ x = b, where x[n, cols] starts as b. Only one triangle of r is read, and its columns
+/// have no table.
 template <class T>
 struct System {
   Block<T> r, x;

@@ -14,7 +14,11 @@ namespace {
 constexpr int kMostThreads = 256;
 constexpr int kSidesInWarp = 16;
 constexpr int kMostTiles = kLargestDiagonalBlock / 8;
-constexpr int kTilesAtOnce = 3;  // between branches. The last few may lie past the triangle.
+
+// The loop over the tiles has a version for each this many, which may read that far past the end.
+template <class Products>
+constexpr int kPhase =
+    std::is_same_v<Products, TensorCoreProducts<typename Products::Real>> ? 2 : 8;
 
 template <class T>
 struct alignas(2 * sizeof(T)) Pair {
@@ -24,40 +28,42 @@ struct alignas(2 * sizeof(T)) Pair {
 // Numbered from the end, an upper triangle is a lower one. These are in that order.
 template <class T>
 struct Unknowns {
-  std::int64_t r_rows[kLargestDiagonalBlock], r_cols[kLargestDiagonalBlock];
-  std::int64_t x_rows[kLargestDiagonalBlock];
-  Pair<T> reciprocals[kLargestDiagonalBlock];  // of the diagonal, in two factors
+  std::int64_t r_rows[kLargestDiagonalBlock];
+  Pair<std::int64_t> x_rows[kLargestDiagonalBlock / 2];  // in bytes
+  Pair<T> reciprocals[kLargestDiagonalBlock];            // of the diagonal, in two factors
 };
 
 // The strict triangle is kept as row-major tiles of 8 x 8, one column of them after another.
 TW_HOST_DEVICE int tiles_before(int col, int side) { return col * side - col * (col - 1) / 2; }
 
+// `r` is at the first unknown's column, and the next is `step` further.
 template <class T>
-TW_DEVICE void load_triangle(const T* r, const Unknowns<T>& unknowns, int n, T* tiles) {
-  const int side = ceil_div(n, 8), entry = threadIdx.x % 64, groups = blockDim.x / 64;
-  for (int j = 0; j < side; ++j) {
-    const int col = 8 * j + entry % 8;
-    const T* const column = r + unknowns.r_cols[col];
-    T* const to = tiles + (tiles_before(j, side) - j) * 64 + entry;
-    for (int i = j + threadIdx.x / 64; i < side; i += groups) {
-      const int row = 8 * i + entry / 8;
-      ptx::copy_small_async<sizeof(T)>(ptx::shared_address(to + i * 64),
-                                       column + unknowns.r_rows[row],
-                                       col < row && row < n ? sizeof(T) : 0);
+TW_DEVICE void load_triangle(const T* r, std::int64_t step, const Unknowns<T>& unknowns, int n,
+                             T* tiles) {
+  const int side = ceil_div(n, 8), entry = threadIdx.x % 64, col = entry % 8;
+#pragma unroll 1
+  for (int i = threadIdx.x / 64; i < side; i += blockDim.x / 64) {
+    const int row = 8 * i + entry / 8;
+    const T* from = r + unknowns.r_rows[row] + col * step;
+    std::uint32_t to = ptx::shared_address(tiles + i * 64 + entry);
+#pragma unroll 4
+    for (int j = 0; j <= i; ++j) {
+      ptx::copy_small_async<sizeof(T)>(to, from, 8 * j + col < row && row < n ? sizeof(T) : 0);
+      from += 8 * step;
+      to += (side - 1 - j) * 64 * sizeof(T);
     }
   }
   ptx::commit_copies();
 }
 
 // The four lanes that share two right-hand sides take turns, each with its two unknowns.
-template <bool kUnit, class T>
+template <class T>
 TW_DEVICE void solve_tile(const T* tile, const Pair<T>* reciprocals, T (&x)[4]) {
   const int t = lane_index() % 4;
   const auto* const rows = reinterpret_cast<const Pair<T>*>(tile) + 8 * t;
   const T coupling = rows[4 + t].first;
   const Pair<T> even = reciprocals[2 * t], odd = reciprocals[2 * t + 1];
   const auto solve_own = [&](const T* given) -> Pair<T> {
-    if constexpr (kUnit) return {given[0], fma(-coupling, given[0], given[1])};
     const T first = given[0] * even.first * even.second;
     return {first, fma(-coupling, first, given[1]) * odd.first * odd.second};
   };
@@ -71,8 +77,8 @@ TW_DEVICE void solve_tile(const T* tile, const Pair<T>* reciprocals, T (&x)[4]) 
       const T second = __shfl_sync(kAllLanes, own.second, turn, 4);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        if (t <= turn) continue;
-        x[side + i] = fma(-weights[i].second, second, fma(-weights[i].first, first, x[side + i]));
+        const T rest = fma(-weights[i].second, second, fma(-weights[i].first, first, x[side + i]));
+        x[side + i] = t > turn ? rest : x[side + i];
       }
     }
   }
@@ -84,6 +90,62 @@ TW_DEVICE void solve_tile(const T* tile, const Pair<T>* reciprocals, T (&x)[4]) 
   }
 }
 
+// A warp's 16 right-hand sides. Each step moves the pending tiles up by one, so that the loop need
+// not be unrolled. It has no branches, so the products fill the gaps in the next tile's solution.
+template <class Products, class T = typename Products::Real>
+struct Substitution {
+  const Unknowns<T>& unknowns;
+  std::byte* sides[2];
+  int rows_to_store[2];
+  int side;
+  T pending[kMostTiles][4] = {};
+
+  TW_DEVICE T& entry(const Pair<std::int64_t>& rows, int i) const {
+    return *reinterpret_cast<T*>(sides[i / 2] + (i % 2 == 0 ? rows.first : rows.second));
+  }
+
+  TW_DEVICE void load() {
+#pragma unroll
+    for (int tile = 0; tile < kMostTiles; ++tile) {
+      if (tile >= side) break;
+      const Pair<std::int64_t> rows = unknowns.x_rows[4 * tile + lane_index() % 4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) pending[tile][i] = entry(rows, i);
+    }
+  }
+
+  TW_DEVICE void finish_tile(int step, const T* diagonal) {
+    solve_tile(diagonal, unknowns.reciprocals + 8 * step, pending[0]);
+    const int pair = 4 * step + lane_index() % 4;
+    const Pair<std::int64_t> rows = unknowns.x_rows[pair];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (2 * pair + i % 2 < rows_to_store[i / 2]) __stwb(&entry(rows, i), pending[0][i]);
+    }
+  }
+
+  // The tile before `step` is finished, and `column` is its column of the triangle.
+  template <int kLive>
+  TW_DEVICE void run_from(int step, const T* column) {
+#pragma unroll 1
+    for (; side - step > max(kLive - kPhase<Products>, 0); ++step) {
+      const typename Products::Left left[] = {left_fragment<Products>(pending[0], pending[0] + 2)};
+#pragma unroll
+      for (int tile = 1; tile <= kLive; ++tile) {
+        const Pair<T> entries = reinterpret_cast<const Pair<T>*>(column + tile * 64)[lane_index()];
+        const typename Products::Right right[] = {
+            right_fragment<Products>(entries.first, entries.second)};
+#pragma unroll
+        for (int i = 0; i < 4; ++i) pending[tile - 1][i] = pending[tile][i];
+        Products::subtract(pending[tile - 1], left, right);
+      }
+      column += (side - step + 1) * 64;
+      finish_tile(step, column);
+    }
+    if constexpr (kLive > kPhase<Products>) run_from<kLive - kPhase<Products>>(step, column);
+  }
+};
+
 template <class Products, class T = typename Products::Real>
 __global__ void __launch_bounds__(kMostThreads, kIsFloat32<T> ? 2 : 1)
     diagonal_block_kernel(const System<T> in, int ctas_per_matrix) {
@@ -93,32 +155,30 @@ __global__ void __launch_bounds__(kMostThreads, kIsFloat32<T> ? 2 : 1)
   const Block<T> r = in.r.matrix(matrix), x = in.x.matrix(matrix);
   const int first_side =
       (blockIdx.x % ctas_per_matrix * (blockDim.x / 32) + warp_index()) * kSidesInWarp;
-  const int g = lane_index() / 4, t = lane_index() % 4;
   wait_for_previous_kernel();
 
+  // Threads past the last unknown repeat it, and so do lanes past the last right-hand side.
   const int unknown = min(static_cast<int>(threadIdx.x), n - 1);
   const int index = in.upper ? n - 1 - unknown : unknown;
-  if (threadIdx.x < 8 * side) {
-    unknowns.r_rows[threadIdx.x] = r.rows.offset(index);
-    unknowns.r_cols[threadIdx.x] = r.cols.offset(index);
-    unknowns.x_rows[threadIdx.x] = x.rows.offset(index);
+  const std::int64_t r_row = r.rows.offset(index), x_row = x.rows.offset(index) * sizeof(T);
+  Substitution<Products> warp{.unknowns = unknowns, .side = side};
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    const int col = first_side + 8 * i + lane_index() / 4;
+    warp.sides[i] = reinterpret_cast<std::byte*>(x.data + x.cols.offset(min(col, in.cols - 1)));
+    warp.rows_to_store[i] = col < in.cols ? n : 0;
   }
-  // Lanes past the last right-hand side repeat it, and store nothing.
-  T* const sides[2] = {x.data + x.cols.offset(min(first_side + g, in.cols - 1)),
-                       x.data + x.cols.offset(min(first_side + g + 8, in.cols - 1))};
+  if (threadIdx.x < 8 * side) {
+    unknowns.r_rows[threadIdx.x] = r_row;
+    Pair<std::int64_t>& pair = unknowns.x_rows[threadIdx.x / 2];
+    (threadIdx.x % 2 == 0 ? pair.first : pair.second) = x_row;
+  }
+  const T diagonal = in.unitriangular ? 1 : r.data[r_row + index * r.cols.stride];
   __syncthreads();
 
-  const T diagonal =
-      in.unitriangular ? 1 : r.data[unknowns.r_rows[unknown] + unknowns.r_cols[unknown]];
-  T pending[kMostTiles][4] = {};
-#pragma unroll
-  for (int tile = 0; tile < kMostTiles; ++tile) {
-    if (tile >= side || first_side >= in.cols) continue;
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
-      pending[tile][i] = sides[i / 2][unknowns.x_rows[8 * tile + 2 * t + i % 2]];
-  }
-  load_triangle(r.data, unknowns, n, tiles);
+  if (first_side < in.cols) warp.load();
+  load_triangle(r.data + (in.upper ? n - 1 : 0) * r.cols.stride,
+                in.upper ? -r.cols.stride : r.cols.stride, unknowns, n, tiles);
   if (threadIdx.x < 8 * side) {
     unknowns.reciprocals[threadIdx.x] = {lift_of(diagonal), 1 / (diagonal * lift_of(diagonal))};
   }
@@ -126,36 +186,8 @@ __global__ void __launch_bounds__(kMostThreads, kIsFloat32<T> ? 2 : 1)
   __syncthreads();
   if (first_side >= in.cols) return;
 
-  // Each step moves the pending tiles up by one, so that the loop need not be unrolled.
-  const T* column = tiles;
-  for (int step = 0; step < side; column += (side - step++) * 64) {
-    T(&solved)[4] = pending[0];
-    if (in.unitriangular) {
-      solve_tile<true>(column, unknowns.reciprocals + 8 * step, solved);
-    } else {
-      solve_tile<false>(column, unknowns.reciprocals + 8 * step, solved);
-    }
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int row = 8 * step + 2 * t + i % 2;
-      if (row < n && first_side + g + i / 2 * 8 < in.cols)
-        sides[i / 2][unknowns.x_rows[row]] = solved[i];
-    }
-    const typename Products::Left left[] = {left_fragment<Products>(solved, solved + 2)};
-#pragma unroll
-    for (int group = 1; group < kMostTiles; group += kTilesAtOnce) {
-      if (step + group >= side) break;
-#pragma unroll
-      for (int tile = group; tile < group + kTilesAtOnce; ++tile) {
-        const Pair<T> entries = reinterpret_cast<const Pair<T>*>(column + tile * 64)[lane_index()];
-        const typename Products::Right right[] = {
-            right_fragment<Products>(entries.first, entries.second)};
-#pragma unroll
-        for (int i = 0; i < 4; ++i) pending[tile - 1][i] = pending[tile][i];
-        Products::subtract(pending[tile - 1], left, right);
-      }
-    }
-  }
+  warp.finish_tile(0, tiles);
+  warp.template run_from<kMostTiles - 1>(1, tiles);
 }
 
 }  // namespace
@@ -168,7 +200,7 @@ void solve_diagonal_block(const System<T>& system, const Queue& queue) {
   const int threads = is_plenty ? kMostThreads : kLargestDiagonalBlock;
   const int ctas = ceil_div(warps, threads / 32);
   const LaunchShape shape{static_cast<unsigned>(queue.batch * ctas), static_cast<unsigned>(threads),
-                          (tiles_before(side, side) + kTilesAtOnce - 1) * 64 * sizeof(T)};
+                          (tiles_before(side, side) + kPhase<FmaProducts<T>>)*64 * sizeof(T)};
   if (queue.on_tensor_cores) {
     return launch<diagonal_block_kernel<TensorCoreProducts<T>>>(shape, queue.stream, system, ctas);
   }

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "device/launch.cuh"
+#include "device/ptx/cache.cuh"
 #include "device/ptx/cp_async.cuh"
 #include "device/ptx/shared.cuh"
 #include "linalg/triangular/cuda/arithmetic.cuh"
@@ -58,6 +59,37 @@ TW_DEVICE void copy_vector(Vector<T>& to, const T* from, std::int64_t stride, in
   }
 }
 
+template <class T>
+using BuiltinVector = std::conditional_t<kIsFloat32<T>, float4, double2>;
+
+// Both move the first `count` elements of a vector in global memory: with kWhole, all or none.
+template <bool kWhole, class T>
+TW_DEVICE Vector<T> load_vector(const T* from, int count) {
+  Vector<T> vector{};
+  if (kWhole && count > 0) {
+    const BuiltinVector<T> bits = __ldcg(reinterpret_cast<const BuiltinVector<T>*>(from));
+    memcpy(&vector, &bits, sizeof bits);
+  }
+#pragma unroll
+  for (int i = 0; i < vector.kSize; ++i) {
+    if (!kWhole && i < count) vector.values[i] = __ldca(from + i);
+  }
+  return vector;
+}
+
+template <bool kWhole, class T>
+TW_DEVICE void store_vector(T* to, const Vector<T>& vector, int count) {
+  if (kWhole && count > 0) {
+    BuiltinVector<T> bits;
+    memcpy(&bits, &vector, sizeof bits);
+    __stwb(reinterpret_cast<BuiltinVector<T>*>(to), bits);
+  }
+#pragma unroll
+  for (int i = 0; i < vector.kSize; ++i) {
+    if (!kWhole && i < count) __stwb(to + i, vector.values[i]);
+  }
+}
+
 // This thread's share of kLines lines that run along the depth. Those past `count` repeat the last.
 template <class T, int kLines, int kThreads>
 struct DepthLines {
@@ -99,6 +131,7 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kCtasInSm)
   constexpr int kSize = Vector<T>::kSize, kSlice = 4 * kSize, kSteps = kSize / 2;
   constexpr int kRowVectors = Tile::kCols / kSize;
   __shared__ std::int64_t b_rows[kBRunsAlongRows ? kDeepestUpdate : 1];
+  __shared__ T* c_rows[Tile::kRows];
   auto* const stages = ptx::dynamic_shared<Stage<T, Tile>>();
   const int tile = blockIdx.x % (grid.down * grid.across);
   const int matrix = blockIdx.x / (grid.down * grid.across);
@@ -115,10 +148,13 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kCtasInSm)
   const DepthLines<T, Tile::kCols, Tile::kThreads> b_lines(b.transposed(), cols, [](int slot) {
     return slot / 32 * 32 + column_of<T>(slot / 8 % 4, slot % 8);
   });
-  T* c_rows[Tile::kRowTiles * 2];
+  // Each row of c is looked up now, and its lines are sent for, so that they are near by the end.
+  for (int row = threadIdx.x; row < Tile::kRows; row += Tile::kThreads) {
+    c_rows[row] = c.data + c.rows.offset(min(row, rows - 1));
 #pragma unroll
-  for (int i = 0; i < Tile::kRowTiles * 2; ++i) {
-    c_rows[i] = c.data + c.rows.offset(min(warp_top + 8 * i + g, rows - 1));
+    for (int col = 0; col < Tile::kCols; col += 128 / sizeof(T)) {
+      if (col < cols) ptx::prefetch_to_l2(c_rows[row] + col);
+    }
   }
   if constexpr (kBRunsAlongRows) {
 #pragma unroll 1
@@ -155,32 +191,7 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kCtasInSm)
 #pragma unroll 1
   for (int slice = 0; slice < kStages - 1; ++slice) request(slice);
 
-  T sums[Tile::kRowTiles][4][4];
-  const bool moves_vectors = grid.stores_vectors && warp_left + 32 <= cols;
-  // Calls visit(row, column, entry) for each of this lane's vectors of c.
-  const auto for_each_vector = [&](const auto& visit) {
-#pragma unroll
-    for (int i = 0; i < Tile::kRowTiles * 2; ++i) {
-#pragma unroll
-      for (int j = 0; j < 8 / kSize; ++j) {
-        visit(i, warp_left + column_of<T>(j / 2 * kSize, 2 * t + j % 2),
-              [&](int e) -> T& { return sums[i / 2][j / 2 * kSize + e][i % 2 * 2 + j % 2]; });
-      }
-    }
-  };
-  if (moves_vectors) {
-    for_each_vector([&](int row, int col, const auto& entry) {
-      const auto vector = *reinterpret_cast<const Vector<T>*>(c_rows[row] + col);
-#pragma unroll
-      for (int e = 0; e < kSize; ++e) entry(e) = vector.values[e];
-    });
-  } else {
-    for_each_vector([&](int row, int col, const auto& entry) {
-#pragma unroll
-      for (int e = 0; e < kSize; ++e) entry(e) = col + e < cols ? c_rows[row][col + e] : 0;
-    });
-  }
-
+  T sums[Tile::kRowTiles][4][4] = {};  // apart from c, which would round them at its own size
 #pragma unroll 1
   for (int slice = 0; slice < slices; ++slice) {
     ptx::wait_copies<kStages - 2>(kStages - 2);
@@ -219,38 +230,52 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kCtasInSm)
     }
   }
 
-  // The rows are looked up again, as the loop has no registers to keep them in.
+  constexpr int kVectors = 8 / kSize;  // of a row of c, in this lane
+  const auto column = [&](int j) { return warp_left + column_of<T>(j / 2 * kSize, 2 * t + j % 2); };
+  const auto finish = [&]<bool kWhole> {
+    Vector<T> entries[Tile::kRowTiles * 2][kVectors];
 #pragma unroll
-  for (int i = 0; i < Tile::kRowTiles * 2; ++i) {
-    c_rows[i] = c.data + c.rows.offset(min(warp_top + 8 * i + g, rows - 1));
-  }
-  if (moves_vectors) {
-    for_each_vector([&](int row, int col, const auto& entry) {
-      if (warp_top + 8 * row + g >= rows) return;
-      if constexpr (kIsFloat32<T>) {
-        __stwb(reinterpret_cast<float4*>(c_rows[row] + col),
-               {entry(0), entry(1), entry(2), entry(3)});
-      } else {
-        __stwb(reinterpret_cast<double2*>(c_rows[row] + col), {entry(0), entry(1)});
-      }
-    });
-  } else {
-    for_each_vector([&](int row, int col, const auto& entry) {
+    for (int i = 0; i < Tile::kRowTiles * 2 * kVectors; ++i) {
+      const int row = warp_top + i / kVectors * 8 + g, col = column(i % kVectors);
+      entries[i / kVectors][i % kVectors] =
+          load_vector<kWhole>(c_rows[row] + col, row < rows ? cols - col : 0);
+    }
+#pragma unroll
+    for (int i = 0; i < Tile::kRowTiles * 2 * kVectors; ++i) {
+      const int line = i / kVectors, j = i % kVectors, row = warp_top + line * 8 + g;
+      Vector<T>& vector = entries[line][j];
 #pragma unroll
       for (int e = 0; e < kSize; ++e) {
-        if (warp_top + 8 * row + g < rows && col + e < cols) c_rows[row][col + e] = entry(e);
+        vector.values[e] += sums[line / 2][j / 2 * kSize + e][line % 2 * 2 + j % 2];
       }
-    });
-  }
+      store_vector<kWhole>(c_rows[row] + column(j), vector, row < rows ? cols - column(j) : 0);
+    }
+  };
+  grid.stores_vectors&& warp_left + 32 <= cols ? finish.template operator()<true>()
+                                               : finish.template operator()<false>();
+}
+
+template <class T>
+bool loads_vectors(const Update<T>& in) {
+  return in.a.has_row_vectors() &&
+         (in.b.runs_along_rows() ? in.b : in.b.transposed()).has_row_vectors();
+}
+
+// Its tiles are large, and it overlaps nothing with their first loads and their stores.
+[[maybe_unused]] bool suits_wgmma(const Update<float>& in, const Queue& queue) {
+  const std::int64_t tiles =
+      queue.batch * ceil_div(in.rows, kWgmmaTile) * ceil_div(in.cols, kWgmmaTile);
+  const std::int64_t room = round_up(tiles, queue.sm_count) * kWgmmaTile * kWgmmaTile;
+  return queue.has_wgmma && in.depth >= tuning("DEPTH", 128) && loads_vectors(in) &&
+         in.c.has_row_vectors() &&
+         100 * queue.batch * in.rows * in.cols >= tuning("FILL", 55) * room;
 }
 
 template <class Products, class Tile, class T>
 void launch_tiles(const Update<T>& in, const Queue& queue) {
   const bool along_rows = in.b.runs_along_rows();
-  const Grid grid{
-      ceil_div(in.rows, Tile::kRows), ceil_div(in.cols, Tile::kCols),
-      in.a.has_row_vectors() && (along_rows ? in.b : in.b.transposed()).has_row_vectors(),
-      in.c.has_row_vectors()};
+  const Grid grid{ceil_div(in.rows, Tile::kRows), ceil_div(in.cols, Tile::kCols), loads_vectors(in),
+                  in.c.has_row_vectors()};
   const LaunchShape shape{static_cast<unsigned>(queue.batch * grid.down * grid.across),
                           Tile::kThreads, kStages * sizeof(Stage<T, Tile>)};
   if (along_rows) return launch<update_kernel<Products, Tile, true>>(shape, queue.stream, in, grid);
@@ -271,15 +296,16 @@ void subtract_product(const Update<T>& update, const Queue& queue) {
   using Flat = Tiling<1, 2, 1, 4>;
   using Narrow = Tiling<4, 1, 1, 4>;
   using Small = Tiling<2, 2, 2, 4 - kWide>;
-  using Large = Tiling<2, 2, 4, 3 - kWide>;
   if (!queue.on_tensor_cores) return launch_tiles<FmaProducts<T>, Narrow>(in, queue);
+#ifdef TILEWRIGHT_WITH_SM90
+  if constexpr (kIsFloat32<T>) {
+    if (suits_wgmma(in, queue)) return subtract_product_by_wgmma(in, queue);
+  }
+#endif
   if (in.rows <= Flat::kRows) return launch_tiles<Products, Flat>(in, queue);
   const std::int64_t area = queue.batch * in.rows * in.cols / queue.sm_count;
-  if (in.cols <= Narrow::kCols || area < tuning("NARROW", 4096))
-    return launch_tiles<Products, Narrow>(in, queue);
-  if (in.rows <= Small::kRows || in.depth < tuning("DEPTH", 128) || area < tuning("SMALL", 32768))
-    return launch_tiles<Products, Small>(in, queue);
-  launch_tiles<Products, Large>(in, queue);
+  if (in.cols <= Narrow::kCols || area < 4096) return launch_tiles<Products, Narrow>(in, queue);
+  launch_tiles<Products, Small>(in, queue);
 }
 
 template void subtract_product(const Update<float>&, const Queue&);
