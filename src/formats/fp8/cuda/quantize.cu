@@ -20,6 +20,29 @@ constexpr int kHeldOctets = 8 / sizeof(T);  // 64 bytes
 
 using Codes = Packed<std::uint8_t, kOctet>;
 
+// Infinity and NaN count as the largest. 16-bit values are compared as they are: if they were
+// widened here, the compiler would keep the floats until they are rounded, in twice the registers.
+template <class T>
+TW_DEVICE Magnitude largest_of(const Words<kOctet * sizeof(T)>& loaded) {
+  Magnitude largest = 0;
+  if constexpr (kIs16BitFloat<T>) {
+    std::uint32_t lower = 0, upper = 0;
+#pragma unroll
+    for (const std::uint32_t pair : loaded.values) {
+      lower = max(lower, pair & 0x7FFFU);
+      upper = max(upper, pair & 0x7FFF0000U);
+    }
+    const auto bits = static_cast<std::uint16_t>(max(lower, upper >> 16));
+    largest = formats::magnitude_of(static_cast<float>(reinterpret<T>(bits)));
+  } else {
+    float octet[kOctet];
+    widen_octet<T>(loaded, octet);
+#pragma unroll
+    for (const float value : octet) largest = max(largest, formats::magnitude_of(value));
+  }
+  return largest;
+}
+
 TW_DEVICE Codes encode(const float (&octet)[kOctet], float divisor) {
   Codes codes;
 #pragma unroll
@@ -28,8 +51,8 @@ TW_DEVICE Codes encode(const float (&octet)[kOctet], float divisor) {
 }
 
 // Whether no step of `encode_quickly` can overflow, or underflow to any effect.
-TW_DEVICE bool is_in_range(float largest, float divisor) {
-  return largest < 0x1p80F && divisor > 0x1p-40F && divisor < 0x1p40F;
+TW_DEVICE bool is_in_range(Magnitude largest, float divisor) {
+  return largest < formats::magnitude_of(0x1p80F) && divisor > 0x1p-40F && divisor < 0x1p40F;
 }
 
 // The same codes in a quarter of the instructions, where the GPU converts to E4M3 itself.
@@ -81,13 +104,11 @@ __global__ void __launch_bounds__(kMostThreads)
   Words<kOctet * sizeof(T)> held[kHeld];
 #pragma unroll
   for (int turn = 0; turn < kHeld; ++turn) held[turn] = load_turn(turn);
-  float octet[kOctet], largest_held = 0;  // fmaxf passes over NaN, but not infinity
+  Magnitude largest = 0;
 #pragma unroll
-  for (const auto& loaded : held) {
-    widen_octet<T>(loaded, octet);
-#pragma unroll
-    for (const float value : octet) largest_held = fmaxf(largest_held, fabsf(value));
-  }
+  for (const auto& loaded : held) largest = max(largest, largest_of<T>(loaded));
+  const Magnitude largest_held = largest;
+  float octet[kOctet];
   const auto reread_from = [&](std::int64_t turn, const auto& body) {
 #pragma unroll 1
     for (; first_of(turn) < length; ++turn) {
@@ -96,7 +117,6 @@ __global__ void __launch_bounds__(kMostThreads)
     }
   };
 
-  Magnitude largest = formats::magnitude_of(largest_held);
   if (problem.pass == Pass::Whole || problem.pass == Pass::Measure) {
     const bool is_finite = largest < formats::kInfinity;
     if (!is_finite) largest = 0;
