@@ -1,4 +1,4 @@
-"""The perplexity of GPT-2 models on a text, such as a checkpoint's before and after quantizing.
+"""The perplexity of models on a text, such as a checkpoint's before and after quantizing.
 
 tilewright quantize openai-community/gpt2 gpt2-nvfp4
 python benchmarks/perplexity.py book.txt openai-community/gpt2 gpt2-nvfp4
@@ -12,6 +12,8 @@ import numpy as np
 
 import tilewright as tw
 
+WINDOW = 1024  # tokens: all of GPT-2's context
+
 
 def read_prose(path: Path) -> str:
     """Each paragraph on one line, as in the text that the model learnt from."""
@@ -19,12 +21,11 @@ def read_prose(path: Path) -> str:
     return "\n\n".join(" ".join(text.split()) for text in paragraphs if text.strip())
 
 
-def perplexity(model: tw.llm.GPT2Model, ids: list[int]) -> float:
-    """Over windows of the model's whole context, which do not overlap."""
-    size = model.config.n_positions
+def perplexity(model: tw.llm.Model, ids: list[int]) -> float:
+    """Over windows that do not overlap."""
     losses = []
-    for start in range(0, len(ids) - 1, size):
-        window = ids[start : start + size + 1]
+    for start in range(0, len(ids) - 1, WINDOW):
+        window = ids[start : start + WINDOW + 1]
         for row, following in zip(model.logits(window[:-1]).to_numpy(), window[1:], strict=True):
             scores = row.astype(np.float64) - row.max()
             losses.append(math.log(np.exp(scores).sum()) - scores[following])
@@ -41,7 +42,7 @@ def main() -> None:
     text = read_prose(arguments.text)
     for name in arguments.models:
         ids = tw.llm.Tokenizer(name).encode(text)[: arguments.tokens + 1]
-        model = tw.llm.GPT2Model.from_pretrained(name)
+        model = tw.llm.Model.from_pretrained(name)
         print(f"{name}: {perplexity(model, ids):.2f} on {len(ids) - 1} tokens, {model.dtype}")
 
 

@@ -37,6 +37,7 @@ FAMILIES = {
     "simt": """direct_.*_vec4 dot_ axpy_ fma_fp32_ fma_fp64_ fma_bf16_ fma_.*_split fma_.*_gated
         fma_.*_grouped_mxfp4 fma_.*_grouped_fp8 fma_.*_grouped_int4
         fma_.*_grouped_nvfp4 fma_fp32_grouped quantize_nvfp4 dequantize_nvfp4 swizzle_scales
+        quantize_mxfp4 quantize_fp8 quantize_int4
         qr_small qr_blocked qr_tsqr lstsq_small triangular_warp triangular_blocked triangular_sweep
         split_kv_fma split_kv_fma_split cholesky_warp cholesky_tiled
         lu_warp lu_resident lu_blocked lu_tall lu_substitute

@@ -210,6 +210,14 @@ def other_formats(format: str) -> Iterator[Case]:
         k = -(-k // 32) * 32
         return [d.dense(m, k), held_by(format, d, EXPERTS, n, k), *covering_groups(m)]
 
+    # These take another path through `quantize` than the products do.
+    options: dict[str, Any] = {"fp8": {"block": "tensor"}, "int4": {"zero_points": True}}
+    yield round_trip(
+        f"{format}_quantize",
+        lambda d, m, n, k: [held_by(format, d, m, -(-k // 32) * 32)],
+        lambda x: tw.quantize(x, format, **options.get(format, {})).dequantize(),
+        np.asarray,
+    )
     yield case(
         f"{format}_linear",
         layer,
