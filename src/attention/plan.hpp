@@ -22,14 +22,13 @@ constexpr int padded_head(int head_size) {
 /// A CTA has kRows queries that share a head of keys. Each of its warps, and of the other `splits`
 /// CTAs' warps, takes chunks of kChunk keys in turn through a ring of `stages`.
 struct SplitKvPlan {
-  static constexpr int kRows = 8, kChunk = 16, kMostWarps = 8, kMostStages = 4;
+  static constexpr int kRows = 8, kChunk = 16, kMostWarps = 8, kMostStages = 3;
 
   int row_blocks = 1;  ///< of one sequence and head of keys
   int rows = kRows;    ///< the most that a block has
   int warps = 1;
   int stages = 1;
   int splits = 1;
-  int variant = 0;          // TUNING
   bool in_cluster = false;  ///< else splits meet in scratch memory, and a second kernel merges them
   bool streams = false;     ///< the keys are too many for L2, and should displace nothing from it
 

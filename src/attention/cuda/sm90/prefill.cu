@@ -11,11 +11,6 @@ namespace tilewright::gpu::sm90 {
 namespace flash {
 namespace {
 
-int knob(const char* name, int value) {  // TUNING
-  const char* text = std::getenv(name);
-  return text != nullptr && *text != 0 ? std::atoi(text) : value;
-}
-
 template <class T, class Shared>
 __global__ void __launch_bounds__(Shared::kThreads, 1)
     prefill_kernel(const __grid_constant__ Params params) {
@@ -55,8 +50,7 @@ Schedule schedule_for(const attn::Problem& problem, const Target& target, int ti
   const int heads = problem.sequences * problem.heads;
   const std::int64_t head_bytes = std::int64_t{4} * problem.most_keys * problem.head_size;
   const std::int64_t fitting =
-      std::max<std::int64_t>(target.l2_cache_size / knob("TWA_L2", 3) / head_bytes, 1) *
-      problem.group();
+      std::max<std::int64_t>(target.l2_cache_size / 3 / head_bytes, 1) * problem.group();
   const int sections = static_cast<int>(ceil_div<std::int64_t>(heads, fitting));
   return {ceil_div(problem.most_queries, tile_queries), heads,
           round_up(ceil_div(heads, sections), problem.group())};
@@ -88,12 +82,7 @@ void prefill(const attn::Problem& problem, const Target& target, void* stream) {
   with_type_and_head(problem, [&]<class T, int kHead>(T, Constant<kHead>) {
     if constexpr (kIs16BitFloat<T>) {
       // With small heads the softmax takes longer than the products, so it takes three to hide it.
-      if constexpr (kHead == 64) {
-        if (flash::knob("TWA_CONSUMERS", 3) == 3) {
-          return flash::launch_kernel<T, flash::Layout<kHead, 3>>(problem, target, stream);
-        }
-      }
-      flash::launch_kernel<T, flash::Layout<kHead, 2>>(problem, target, stream);
+      flash::launch_kernel<T, flash::Layout<kHead, kHead == 64 ? 3 : 2>>(problem, target, stream);
     }
   });
 }

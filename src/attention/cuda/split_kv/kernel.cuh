@@ -97,9 +97,7 @@ __global__ void __launch_bounds__(Plan::kMostWarps* kWarpSize, kHead * sizeof(T)
 
   const bool appends = problem.new_tokens.are_appended && keys.end > 0;
   const int worker = split * plan.warps + warp, workers = splits * plan.warps;
-  const bool forwards = plan.variant == 1;  // TUNING
-  const Chunks chunks{forwards ? end_chunk - chunk_count + worker : end_chunk - 1 - worker,
-                      forwards ? -workers : workers,
+  const Chunks chunks{end_chunk - 1 - worker, workers,
                       split < splits ? ceil_div(max(chunk_count - worker, 0), workers) : 0};
   Ring<T, kHead> ring(rings + warp * ring_bytes, plan, block, chunks,
                       {keys.begin, keys.end - appends});
