@@ -59,13 +59,12 @@ def test_every_code_and_scale(gpu_tier, scheme, dtype, rng):
     if scheme.format == "fp8":
         stored.codes[stored.codes & 0x7F == 0x7F] = 0
     # Small and large tokens reach scales beyond float16's range. INT4 rounds its weights first.
-    sizes = np.ones(256) if scheme.format == "int4" else 2.0 ** rng.integers(-14, 16, 256)
+    is_int4 = scheme.format == "int4"
+    sizes = np.ones(256) if is_int4 else 2.0 ** rng.integers(-14, 16, 256)
     sizes = np.maximum(sizes, 1) if dtype == "bfloat16" else sizes
     with np.errstate(over="ignore", invalid="ignore"):
-        weights = floats(stored).astype(
-            numpy_dtype(dtype if scheme.format == "int4" else "float32")
-        )
-        values = (weights.T * np.float32(sizes[:, None])).astype(numpy_dtype(dtype))
+        weights = floats(stored).astype(numpy_dtype(dtype if is_int4 else "float32"))
+        values = np.float32(stored.values.T * sizes[:, None]).astype(numpy_dtype(dtype))
     finite = np.isfinite(weights).all(1)
     assert finite.mean() > 0.5
     weight, eye = stored.on("cuda"), place(np.diag(sizes).astype(numpy_dtype(dtype)), "cuda")

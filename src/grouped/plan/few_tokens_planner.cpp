@@ -82,7 +82,7 @@ std::optional<FewTokensPlan> plan_few_tokens(const GroupedProblem& problem,
   plan.stages = plan.steps > Plan::kRoundSteps ? 2 : 1;
 
   const double bytes = tiles * Plan::kRows * steps * Plan::kStepBytes;
-  plan.is_quickest = load.rows <= Plan::kTokens || (groups.count == 1 && bytes <= 20e6);
+  plan.is_quickest = groups.count == 1 && gemm.m <= 2 * Plan::kTokens && bytes <= 12e6;
   return plan;
 }
 

@@ -58,7 +58,7 @@ double estimate_cycles(const GroupedPlan& plan, const Geometry& geometry,
   const double multiplying = std::ceil(tiles / ctas) * cycles / tiles;
   if (plan.slices == 1) return multiplying;
 
-  constexpr double kPerReduction = 3500, kSumsPerCycle = 350;
+  constexpr double kPerReduction = 8000, kSumsPerCycle = 220;
   const GemmProblem& gemm = problem.products[0].gemm;
   return multiplying + kPerReduction +
          static_cast<double>(gemm.m * gemm.n) * plan.slices / kSumsPerCycle;
