@@ -32,6 +32,12 @@ class Divisor {
     return fma(fma(-quotient, value_, dividend), inverse_, quotient);
   }
 
+  TW_DEVICE Divisor negated_if(bool negative) const {
+    Divisor result = *this;
+    result.lift_ = negative ? -lift_ : lift_;
+    return result;
+  }
+
  private:
   T lift_, value_, inverse_;
 };

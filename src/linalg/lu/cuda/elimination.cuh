@@ -160,12 +160,13 @@ class Elimination {
     if (lane_index() == k) pivot_ = pivot.position();
     if (info_ == 0 && pivot.is_zero()) info_ = k + 1;
     positions_.swap(k, pivot.position());
+    const Divisor<T> divisor = pivot.divisor();
     T multipliers[kRows];
 #pragma unroll
     for (int slot = 0; slot < kRows; ++slot) {
-      multipliers[slot] = positions_.waits(slot) ? pivot.multiplier_of(rows_[slot][0]) : 0;
-      entries_[32 * slot * kPitch + k] =
-          positions_.waits(slot) ? multipliers[slot] : rows_[slot][0];
+      const T entry = rows_[slot][0], quotient = divisor.divide(entry);
+      multipliers[slot] = positions_.waits(slot) ? quotient : 0;
+      entries_[32 * slot * kPitch + k] = positions_.waits(slot) ? quotient : entry;
     }
     if constexpr (!kClustered) __syncthreads();
 

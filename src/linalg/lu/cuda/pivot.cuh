@@ -71,11 +71,10 @@ struct alignas(2 * sizeof(T)) Pivot {
   TW_DEVICE int position() const { return static_cast<int>(tag / 2); }
   TW_DEVICE bool is_zero() const { return magnitude == 0; }
 
-  TW_DEVICE T multiplier_of(T entry) const {
+  TW_DEVICE Divisor<T> divisor() const {
     T size;
     memcpy(&size, &magnitude, sizeof size);
-    const T quotient = divisor_for(size).divide(entry);
-    return tag % 2 == 0 ? quotient : -quotient;
+    return divisor_for(size).negated_if(tag % 2 != 0);
   }
 };
 

@@ -28,7 +28,6 @@ struct Shared {
   Multipliers multipliers[2][32];   // Steps take turns with the two.
   Positions<kSlots> positions[32];  // from one leader to the next
   int order[kRows], pivots[kRows];
-  int info;
   T columns[kRows][kRows + 1];  // as many as the matrix has, rounded up to a warp's
 
   static std::size_t bytes(int cols) {
@@ -83,22 +82,23 @@ struct Strip {
       const Pivot<T> pivot = positions.search(rows);
       const int source = pivot.position() % kLargestResident,
                 chosen = pivot.position() / kLargestResident;
+      const Divisor<T> divisor = pivot.divisor();
       Multipliers multipliers;
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {
         int& own = positions.of[slot];
         const int row = 32 * slot + lane;
         if (own == k * kLargestResident + row) own = chosen * kLargestResident + row;
-        if (row == source) own = positions.kFinished + k * kLargestResident;
-        multipliers.of[slot] = positions.waits(slot) ? pivot.multiplier_of(rows[slot][0]) : 0;
-        shared.columns[k][row] = positions.waits(slot) ? multipliers.of[slot] : rows[slot][0];
+        if (row == source) own = positions.kFinished;
+        const T entry = rows[slot][0], quotient = divisor.divide(entry);
+        multipliers.of[slot] = positions.waits(slot) ? quotient : 0;
+        shared.columns[k][row] = positions.waits(slot) ? quotient : entry;
       }
       shared.multipliers[k % 2][lane] = multipliers;
       if (k + 1 == last) shared.positions[lane] = positions;
       if (lane == 0) {
         shared.order[k] = source;
         shared.pivots[k] = chosen + 1;
-        if (pivot.is_zero() && shared.info == 0) shared.info = k + 1;
       }
       T above[kCols];
       fetch<1, kLive>(source, above);
@@ -145,26 +145,26 @@ TW_DEVICE void substitute(const Shared<T, kSlots>& shared, const int (&sources)[
   const int lane = lane_index();
 #pragma unroll
   for (int slot = 0; slot < kSlots; ++slot) {
-#pragma unroll 8
+#pragma unroll 4
     for (int owner = 0; owner < min(n - 32 * slot, 32); ++owner) {
       const T solved = __shfl_sync(kAllLanes, x[slot], owner);
 #pragma unroll
       for (int below = slot; below < kSlots; ++below) {
-        const T weight = shared.columns[32 * slot + owner][sources[below]];
-        if (below > slot || lane > owner) x[below] = fma(-weight, solved, x[below]);
+        const T rest = fma(-shared.columns[32 * slot + owner][sources[below]], solved, x[below]);
+        x[below] = below > slot || lane > owner ? rest : x[below];
       }
     }
   }
 #pragma unroll
   for (int slot = kSlots - 1; slot >= 0; --slot) {
     const Divisor<T> diagonal(shared.columns[min(32 * slot + lane, n - 1)][sources[slot]]);
-#pragma unroll 8
+#pragma unroll 4
     for (int owner = min(n - 32 * slot, 32) - 1; owner >= 0; --owner) {
       const T solved = __shfl_sync(kAllLanes, diagonal.divide(x[slot]), owner);
 #pragma unroll
       for (int above = 0; above <= slot; ++above) {
-        const T weight = shared.columns[32 * slot + owner][sources[above]];
-        if (above < slot || lane < owner) x[above] = fma(-weight, solved, x[above]);
+        const T rest = fma(-shared.columns[32 * slot + owner][sources[above]], solved, x[above]);
+        x[above] = above < slot || lane < owner ? rest : x[above];
       }
     }
     x[slot] = diagonal.divide(x[slot]);
@@ -177,9 +177,8 @@ __global__ void __launch_bounds__(64 * kSlots, (kSlots == 2 ? 8 : 2) * sizeof(fl
   auto& shared = *ptx::dynamic_shared<Shared<T, kSlots>>();
   const int lane = lane_index(), warps = blockDim.x / 32, matrix = blockIdx.x;
   // The leaders of the CTAs that share an SM should not all have the same scheduler.
-  const int warp = (warp_index() + matrix + matrix / 128) % warps;
+  const int warp = __shfl_sync(kAllLanes, (threadIdx.x / 32 + matrix + matrix / 128) % warps, 0);
   const int first = warp * kCols, last = min(first + kCols, in.cols);
-  if (warp == 0 && lane == 0) shared.info = 0;
   wait_for_previous_kernel();
 
   load_strip(in.a.from(matrix), in.rows, in.cols, shared, first);
@@ -196,6 +195,7 @@ __global__ void __launch_bounds__(64 * kSlots, (kSlots == 2 ? 8 : 2) * sizeof(fl
   for (int k = 0; k < first; ++k) strip.follow(shared, k);
   if (first > 0) positions = shared.positions[lane];
   strip.template lead<kCols>(shared, positions, first, last);
+#pragma unroll 1
   for (int k = last; k < in.cols; ++k) ptx::sync_cta();
 
   // Rows that were never chosen have their places too.
@@ -208,15 +208,19 @@ __global__ void __launch_bounds__(64 * kSlots, (kSlots == 2 ? 8 : 2) * sizeof(fl
 
   const auto& [pivots, order, info] = in.pivoting;
   int sources[kSlots];
+  std::uint32_t first_zero = ~0U;
 #pragma unroll
   for (int slot = 0; slot < kSlots; ++slot) {
     const int row = 32 * slot + lane;
     sources[slot] = shared.order[min(row, in.rows - 1)];
     if (warp > 0) continue;
+    if (row < in.cols && shared.columns[row][sources[slot]] == 0)
+      first_zero = min(first_zero, 0U + row);
     if (row < in.cols && pivots.data != nullptr) pivots.from(matrix)(row) = shared.pivots[row];
     if (row < in.rows && order.data != nullptr) order.from(matrix)(row) = sources[slot];
   }
-  if (threadIdx.x == 0) info.from(matrix)(0) = shared.info;
+  first_zero = least(first_zero);
+  if (warp == 0 && lane == 0) info.from(matrix)(0) = static_cast<int>(first_zero + 1);
   if (in.lu.data != nullptr) {
 #pragma unroll 4
     for (int col = first; col < last; ++col) {
