@@ -12,10 +12,12 @@ import tilewright as tw
 DOCS = Path(__file__).parent.parent / "docs"
 
 
-@pytest.fixture(params=["", ".ops", ".linalg", ".llm", ".scheduler", ".torch", ".jax"])
+@pytest.fixture(params=["", ".ops", ".linalg", ".llm", ".scheduler", ".serve", ".torch", ".jax"])
 def module(request):
     if request.param in (".torch", ".jax"):
         pytest.importorskip(request.param[1:])
+    if request.param == ".serve":
+        pytest.importorskip("fastapi")
     return importlib.import_module(f"tilewright{request.param}")
 
 

@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.table import Table
 
 import tilewright as tw
+from tilewright import _serve_command
 from tilewright._checkpoint_layout import Layout
 from tilewright._formats import FORMATS
 from tilewright._run import run_program
@@ -91,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(
         dest="command",
         required=True,
-        metavar="{info,demo,selftest,bench,run,generate,chat,quantize}",
+        metavar="{info,demo,selftest,bench,run,generate,chat,serve,quantize}",
     )
 
     commands.add_parser("info", help="show the devices, their tiers and their kernels")
@@ -141,6 +142,9 @@ def _parser() -> argparse.ArgumentParser:
     chat.add_argument("--system", metavar="TEXT", help="instructions that open the conversation")
     _add_model_options(chat, USUAL_REPLY_TOKENS, "the model's own")
 
+    serve = commands.add_parser("serve", help="serve language models to OpenAI's clients")
+    _serve_command.add_arguments(serve)
+
     quantize = commands.add_parser("quantize", help="quantize a checkpoint's linear weights")
     quantize.add_argument("source", metavar="IN", help="a folder, a file or a name on the hub")
     quantize.add_argument("target", metavar="OUT", help="a new folder or .safetensors file")
@@ -156,7 +160,7 @@ def _parser() -> argparse.ArgumentParser:
         help="layers to leave dense, such as down_proj or 'layers.0.*'; may be repeated",
     )
 
-    for command in (demo, selftest, bench, generate, chat):
+    for command in (demo, selftest, bench, generate, chat, serve):
         command.add_argument(
             "--device", choices=("cuda", "cpu"), help="default: the GPU if there is one"
         )
@@ -232,6 +236,8 @@ def _run(arguments: argparse.Namespace) -> int:
     device = _working_device(arguments.device)
     if arguments.command in ("generate", "chat"):
         return _run_model(arguments, device)
+    if arguments.command == "serve":
+        return _serve_command.run_serve(arguments, device)
     if arguments.command == "demo":
         return run_demo(console, device)
     if arguments.command == "selftest":

@@ -220,6 +220,9 @@ class Model:
             self.dtype: _core.DType = decoder.embedding.dtype
             self.vocab_size: int = decoder.embedding.shape[0]
             self.context_length = decoder.positions
+            self.longest_sequence: int = min(
+                decoder.positions, engine_options.get("cache_tokens") or decoder.positions
+            )
 
         try:
             load()

@@ -126,19 +126,10 @@ class Tokenizer:
 
         It continues the text of `prompt`, the ids that came before, and does not repeat that.
         """
-        shown = self._checked("decode_stream", prompt)
-        held: list[int] = []
-        utf8 = codecs.getincrementaldecoder("utf-8")("replace")
-        for each in ids:
-            held += self._checked("decode_stream", [each])
-            utf8.decode(self._bytes_of(held[-1]))
-            unfinished, _ = utf8.getstate()
-            if not unfinished:
-                if text := self._text_after(shown, held):
-                    yield text
-                shown, held = held, []
-        if held:
-            yield self._text_after(shown, held)
+        stream = TextStream(self, prompt)
+        yield from filter(None, map(stream.push, ids))
+        if rest := stream.finish():
+            yield rest
 
     def token_to_id(self, token: str) -> int | None:
         if not isinstance(token, str):
@@ -182,3 +173,27 @@ class Tokenizer:
         if "ByteFallback" in self._decoders and (byte := _FALLBACK_BYTE.fullmatch(token)):
             return bytes.fromhex(byte[1])
         return str(token).encode()
+
+
+class TextStream:
+    """`Tokenizer.decode_stream` for a caller that is handed the ids."""
+
+    def __init__(self, tokenizer: Tokenizer, prompt: Iterable[SupportsIndex]) -> None:
+        self._tokenizer = tokenizer
+        self._shown = tokenizer._checked("decode_stream", prompt)
+        self._held: list[int] = []
+        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def push(self, id: SupportsIndex) -> str:
+        self._held += self._tokenizer._checked("decode_stream", [id])
+        self._utf8.decode(self._tokenizer._bytes_of(self._held[-1]))
+        unfinished, _ = self._utf8.getstate()
+        return "" if unfinished else self.finish()
+
+    def finish(self) -> str:
+        """The text of what is held back."""
+        if not self._held:
+            return ""
+        text = self._tokenizer._text_after(self._shown, self._held)
+        self._shown, self._held = self._held, []
+        return text

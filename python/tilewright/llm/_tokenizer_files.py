@@ -101,8 +101,10 @@ class LoadedTokenizer:
         if add_special_tokens and self._frame:
             before, after = self._frame
             return before + self.encode(text, add_special_tokens=False) + after
-        found = self.backend.encode(text, add_special_tokens=add_special_tokens, **self._options)
-        return list(found.ids)
+        options = {"add_special_tokens": add_special_tokens, **self._options}
+        if len(text) < 1 << 14:
+            return list(self.backend.encode(text, **options).ids)
+        return list(self.backend.encode_batch([text], **options)[0].ids)  # it lets go of the GIL
 
     def id_of(self, role: str) -> int | None:
         """Of "bos_token", say. Where neither the settings nor the class tell, config.json may."""

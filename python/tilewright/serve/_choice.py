@@ -1,0 +1,122 @@
+"""One sequence's tokens as text: its stop strings, and gpt-oss's channels."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from tilewright import _core
+from tilewright.llm._tokenizer import TextStream
+from tilewright.serve._errors import ApiError
+from tilewright.serve._served import ServedModel
+
+CONTENT, REASONING = "content", "reasoning_content"
+
+# Text by its field in a message.
+Delta = dict[str, str]
+
+
+class StopStrings:
+    """Passes text on up to the first stop string. What may start one is held back."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self._stops = stops
+        self.held = ""
+        self.found = False
+
+    def feed(self, piece: str) -> str:
+        text = self.held + piece
+        if starts := [start for stop in self._stops if (start := text.find(stop)) >= 0]:
+            self.held, self.found = "", True
+            return text[: min(starts)]
+        undecided = (
+            start
+            for start in range(len(text))
+            for stop in self._stops
+            if stop.startswith(text[start:])
+        )
+        safe = next(undecided, len(text))
+        self.held = text[safe:]
+        return text[:safe]
+
+
+class Channels:
+    """gpt-oss's reply is messages, each after a header. Only the channel `final` is its answer."""
+
+    def __init__(self, served: ServedModel) -> None:
+        self._tokenizer = served.tokenizer
+        self._openers = {self._tokenizer.token_to_id(mark) for mark in ("<|start|>", "<|channel|>")}
+        self._closer = self._tokenizer.token_to_id("<|message|>")
+        self._header: list[int] | None = None
+        self._field = CONTENT
+
+    def field_of(self, id: int) -> str | None:
+        """None for a token of a header."""
+        if self._closer is None:
+            return CONTENT
+        if id in self._openers:
+            self._header = []
+        elif self._header is None:
+            return self._field
+        elif id == self._closer:
+            is_final = self._tokenizer.decode(self._header).startswith("final")
+            self._header, self._field = None, CONTENT if is_final else REASONING
+        else:
+            self._header.append(id)
+        return None
+
+
+class Choice:
+    def __init__(
+        self,
+        served: ServedModel,
+        request: _core.Request,
+        prompt: list[int] | None,
+        stops: Sequence[str],
+        stop_ids: Collection[int],
+    ) -> None:
+        """Its text continues that of `prompt`, or without one is a chat's reply."""
+        self.request = request
+        self.tokens = 0
+        self.finish_reason: str | None = None
+        self._served, self._stop_ids = served, stop_ids
+        self._text = TextStream(served.tokenizer, prompt or [])
+        self._stops = StopStrings(stops)
+        self._channels = Channels(served) if prompt is None else None
+
+    def read(self) -> Delta:
+        """What is new since the last call."""
+        ended = self.request.finish_reason  # first, so that no token can come after the last look
+        delta: Delta = {}
+        for id in self.request.tokens(self.tokens):
+            self.tokens += 1
+            if id in self._stop_ids or not self._served.printable([id]):
+                continue
+            field = self._channels.field_of(id) if self._channels else CONTENT
+            if field and id not in self._served.special_ids:
+                self._add(delta, field, self._text.push(id))
+            if self._stops.found:
+                break
+        if ended and not self._stops.found:
+            self._check()
+            self._add(delta, CONTENT, self._text.finish())
+            if self._stops.held:
+                delta[CONTENT] = delta.get(CONTENT, "") + self._stops.held
+        self.finish_reason = "stop" if self._stops.found else ended
+        if self._stops.found:
+            self._served.pump.cancel(self.request)
+        return delta
+
+    def _add(self, delta: Delta, field: str, text: str) -> None:
+        if text := self._stops.feed(text) if field == CONTENT else text:
+            delta[field] = delta.get(field, "") + text
+
+    def _check(self) -> None:
+        try:
+            self.request.check()
+        except MemoryError:
+            raise ApiError(
+                "the prompt and its answer do not fit in the model's memory, even alone",
+                code="context_length_exceeded",
+            ) from None
+        except (RuntimeError, ValueError) as error:
+            raise ApiError(str(error).removeprefix("generate: "), status=500) from error

@@ -1,0 +1,141 @@
+"""A model as the server holds it: its tokenizer, its queue, and how a request becomes ids."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from tilewright import scheduler
+from tilewright.llm import Model, Tokenizer
+from tilewright.llm._files import Location
+from tilewright.serve._bodies import Chat, Completion
+from tilewright.serve._errors import ApiError, shortened
+from tilewright.serve._pump import Pump
+
+# A request may set a template's switches, but not the arguments that frame the conversation.
+_NOT_SWITCHES = {
+    *("self", "messages", "tools", "documents", "add_generation_prompt"),
+    *("chat_template", "tokenize", "sanitize_control_tokens"),
+}
+
+
+@dataclass(frozen=True)
+class Limits:
+    body_bytes: int = 4 << 20  #: more is a 413
+    queue: int = 1024  #: sequences that run or wait, for each model; more is a 429
+    choices: int = 16  #: `n` times the prompts of one request; more is a 400
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if not isinstance(value, int) or value < 1:
+                raise ValueError(f"Limits: {field.name} is {value!r}; expected a positive integer")
+
+
+class ServedModel:
+    """A model with its tokenizer. One server at a time may have it."""
+
+    def __init__(self, model: Model, tokenizer: Tokenizer) -> None:
+        self.model, self.tokenizer = model, tokenizer
+        self.created = int(time.time())
+        self.pump = Pump(model._engine)
+        self._being_read = 0
+        special = tokenizer._loaded.added_tokens
+        self.special_ids = {tokenizer.token_to_id(text) for text in special if special[text]}
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name_or_folder: Location,
+        *,
+        max_memory: int = 0,
+        priority: Literal["low", "normal", "high"] = "normal",
+        sm_share: float | None = None,
+        device: object = None,
+        **options: Any,
+    ) -> ServedModel:
+        """Loads it in a `tw.scheduler` context of its own, with that budget in bytes, priority and
+        share of the SMs. The other options are `Model.from_pretrained`'s."""
+        tokenizer = Tokenizer(name_or_folder)
+        context = scheduler.create_context(
+            f"{name_or_folder} ({len(scheduler.list_contexts()) + 1})",
+            max_memory,
+            priority=priority,
+            sm_share=sm_share,
+            device=device,
+        )
+        try:
+            with context:
+                model = Model.from_pretrained(name_or_folder, device=context.device, **options)
+        except BaseException:
+            scheduler.destroy_context(context)
+            raise
+        return cls(model, tokenizer)
+
+    @contextlib.contextmanager
+    def place_in_queue(self, sequences: int, limits: Limits) -> Iterator[None]:
+        """Holds their places until they are submitted, so that a full queue costs no tokenizing."""
+        if sequences > (most := min(limits.choices, limits.queue)):
+            raise ApiError(
+                f"n times the number of prompts is {sequences}; expected {most} at most", param="n"
+            )
+        if self.pump.unfinished + self._being_read + sequences > limits.queue:
+            raise ApiError(
+                f"the model's queue of {limits.queue} sequences is full; try again soon",
+                status=429,
+                code="rate_limit_exceeded",
+            )
+        self._being_read += sequences
+        try:
+            yield
+        finally:
+            self._being_read -= sequences
+
+    def prompts_of(self, body: Chat | Completion) -> list[list[int]]:
+        param = "messages" if isinstance(body, Chat) else "prompt"
+        try:
+            if isinstance(body, Chat):
+                return [self._conversation(body)]
+            return [self.tokenizer.encode(p) if isinstance(p, str) else p for p in body.prompt]
+        except (TypeError, ValueError) as error:
+            reason = str(error).removeprefix("apply_chat_template: ")
+            raise ApiError(f"{param}: {reason}", param=param) from None
+
+    def printable(self, ids: list[int]) -> list[int]:
+        """A model's vocabulary may be padded beyond its tokenizer's."""
+        return [id for id in ids if self.tokenizer.id_to_token(id) is not None]
+
+    def room_after(self, prompt: list[int], body: Chat | Completion) -> int:
+        """The most tokens to generate."""
+        context = self.model.longest_sequence
+        room, wanted = context - len(prompt), body.most_tokens
+        if room < (1 if wanted is None else wanted):
+            raise ApiError(
+                f"the model's maximum context length is {context} tokens, but the prompt has "
+                f"{len(prompt)}" + (f", and max_tokens asks for {wanted} more" if wanted else ""),
+                param="messages" if isinstance(body, Chat) else "prompt",
+                code="context_length_exceeded",
+            )
+        if wanted is not None:
+            return wanted
+        return room if isinstance(body, Chat) else min(room, 16)
+
+    def _conversation(self, body: Chat) -> list[int]:
+        variables = body.template_variables()
+        templates = str(self.tokenizer._loaded.chat_templates)
+        for name in variables:
+            if name in _NOT_SWITCHES or not re.search(rf"\b{re.escape(name)}\b", templates):
+                param = name if name == "reasoning_effort" else "chat_template_kwargs"
+                raise ApiError(
+                    f"{param}: the model's chat template has no switch {shortened(name)!r}",
+                    param=param,
+                )
+        messages = [message.for_template() for message in body.messages]
+        ids: list[int] = self.tokenizer.apply_chat_template(
+            messages, sanitize_control_tokens=True, **variables
+        )
+        return ids
