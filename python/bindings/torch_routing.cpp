@@ -1,5 +1,5 @@
-// Whether a call must go through PyTorch's dispatcher. Once tilewright.torch is imported every call
-// asks, and after a kernel launch has emptied the caches the same test in Python takes too long.
+// Choices that are made in every call: whether ours must go through PyTorch's dispatcher, and
+// whether PyTorch's is ours. After a kernel launch has emptied the caches, Python takes too long.
 #include <algorithm>
 #include <cstdlib>
 
@@ -70,15 +70,55 @@ class Router {
   nb::tuple watchers_{private_.attr("WATCHERS")};
 };
 
+/// What `enable()` registers. In Python it would add a quarter to the cost of a declined call.
+struct DecliningKernel {
+  nb::object ours;       ///< returns the results, or a string that says why it declines
+  nb::object theirs;     ///< PyTorch's own
+  nb::object reason_in;  ///< that string for an error of `ours`, unless it raises the error again
+  nb::object log;
+
+  nb::object float32 = nb::module_::import_("torch").attr("float32");
+  nb::object float64 = nb::module_::import_("torch").attr("float64");
+  nb::handle dtype = interned("dtype");
+  nb::handle not_real = interned("it is not float32 or float64");
+
+  /// The type's `tp_call`. A bound function would take the arguments apart and pack them again.
+  static PyObject* call(PyObject* self, PyObject* args, PyObject* options) {
+    const DecliningKernel& kernel = *nb::inst_ptr<DecliningKernel>(self);
+    try {
+      nb::object found = kernel.attempt(args, options);
+      if (!PyUnicode_CheckExact(found.ptr())) return found.release().ptr();
+    } catch (nb::python_error& error) {
+      error.restore();
+      return nullptr;
+    }
+    return PyObject_Call(kernel.theirs.ptr(), args, options);
+  }
+
+  nb::object attempt(PyObject* args, PyObject* options) const {
+    const nb::handle first = PyTuple_GetItem(args, 0);
+    if (!first) throw nb::python_error();
+    const nb::object type = nb::getattr(first, dtype);
+    nb::object found = type.is(float32) || type.is(float64)
+                           ? nb::steal(PyObject_Call(ours.ptr(), args, options))
+                           : nb::borrow(not_real);
+    if (!found) found = reason_in(nb::python_error().value());
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing here sets it
+    if (std::getenv("TILEWRIGHT_LOG") != nullptr) log(first, found);
+    return found;
+  }
+};
+
 }  // namespace
 
 void bind_torch_routing(nb::module_& module) {
   module.def("needs_dispatcher",
              [](const nb::tuple& args) { return instance<Router>().needs_dispatcher(args); });
-  // os.environ takes a microsecond to miss, which is a fifth of what a declined call may cost.
-  module.def("log_switch_is_set", [] {
-    return std::getenv("TILEWRIGHT_LOG") != nullptr;  // NOLINT(concurrency-mt-unsafe)
-  });
+
+  static const PyType_Slot kSlots[] = {{Py_tp_call, reinterpret_cast<void*>(DecliningKernel::call)},
+                                       {0, nullptr}};
+  nb::class_<DecliningKernel>(module, "DecliningKernel", nb::type_slots(kSlots))
+      .def(nb::init<nb::object, nb::object, nb::object, nb::object>());
 }
 
 }  // namespace tilewright::python

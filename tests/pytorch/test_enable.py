@@ -203,7 +203,8 @@ def test_pytorchs_error_inputs_and_gradients(device, ours, name):
 @pytest.mark.parametrize(
     "shapes",
     [
-        *([(2, m, n), (2, m, 2)] for m, n in [(7, 3), (3, 3), (3, 7)]),
+        *([(2, m, n), (2, m, 2)] for m, n in [(7, 3), (4, 3), (3, 3), (3, 7)]),
+        [(2, 7, 3), (2, 7, 20)],
         *([shape, shape[:-1]] for shape in [(2, 7, 3), (7, 3), (3, 7)]),
     ],
     ids=str,
@@ -214,6 +215,21 @@ def test_lstsq_with_its_default_driver(device, ours, shapes):
     with ours() as log:
         assert_agrees("linalg.lstsq", linalg.lstsq(a, b), expected)
     assert taken(log) == {"linalg_lstsq"}
+    if a.shape[-2] > a.shape[-1] and b.ndim == a.ndim:  # residuals, which only a GPU's call returns
+        lengths = _aten._nearest_solution(a, b)[1].square().sum(-2)
+        torch.testing.assert_close(lengths, linalg.lstsq(a, b, driver="gels").residuals)
+
+
+def test_a_size_at_which_pytorch_is_faster_is_declined(device, capsys, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_LOG", "1")
+    with twt.enabled(cpu=True):
+        for batch in (2, 4096):
+            linalg.svdvals(randn(batch, 3, 3, device=device))
+    few, many = (line for line in capsys.readouterr().err.splitlines() if "aten::" in line)
+    assert few.endswith("declined: PyTorch is faster" if device == "cuda" else "taken")
+    assert many.endswith("taken")
+    assert not _wins.is_faster("svdvals", 4, (2, 3, 3))
+    assert all(_wins.is_faster(op, 4, (64, 256, 256), 16) for op in _wins.LOSES)
 
 
 def bad_calls(device):

@@ -123,6 +123,28 @@ def _solve_triangular(
     return x if left else _column_major(x)
 
 
+def _nearest_solution(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """It lies in room for b, as LAPACK leaves it. Also columns as long as its residuals."""
+    (m, n), p = a.shape[-2:], b.shape[-1]
+    x = b.new_empty(*b.shape[:-2], p, m).mT[..., :n, :]
+    if p <= 16:  # the QR of [a b] has Q^T b in its R
+        h, _ = _core.geqrf(torch.cat([a, b], -1))
+        rotated = h[..., : n + p, n:].triu(-n)
+    else:
+        h, tau = _core.geqrf(a)
+        rotated = _core.ormqr(h, tau, b, True, True)
+    _core.call_into(
+        "solve_triangular", (x,), h[..., :n, :n], rotated[..., :n, :], True, True, False
+    )
+    return x, rotated[..., n:, :]
+
+
+def _shortest_solution(a: Tensor, b: Tensor) -> Tensor:
+    (m, n), (h, tau) = a.shape[-2:], _core.geqrf(a.mT)
+    head = _core.solve_triangular(h[..., :m, :].mT, b, False, True, False)
+    return _core.ormqr(h, tau, torch.constant_pad_nd(head, (0, 0, 0, n - m)), True, False)
+
+
 @_stands_in_for("linalg_lstsq", composite=("default",))
 def _lstsq(a: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Any:
     """PyTorch's default on a GPU is `gels`, a plain QR that also gives residuals. On the CPU it is
@@ -143,17 +165,12 @@ def _lstsq(a: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | No
         ranks = _core.matrix_rank(a, None, 2 * least, False)
         if ranks.min() < min(m, n):
             return "a matrix may lack full rank"
-    if m >= n:
-        h, tau = _core.geqrf(a)
-        rotated = _core.ormqr(h, tau, sides, True, True)
-        x = rotated[..., :n, :]
-        _core.call_into("solve_triangular", (x,), h[..., :n, :], x, True, True, False)
-        if m > n and a.is_cuda:
-            residuals = rotated[..., n:, :].square().sum(-2).contiguous()
+    if m < n:
+        x = _shortest_solution(a, sides)
     else:
-        h, tau = _core.geqrf(a.mT)
-        head = _core.solve_triangular(h[..., :m, :].mT, sides, False, True, False)
-        x = _core.ormqr(h, tau, torch.constant_pad_nd(head, (0, 0, 0, n - m)), True, False)
+        x, unexplained = _nearest_solution(a, sides)
+        if m > n and a.is_cuda:
+            residuals = unexplained.square().sum(-2).contiguous()
     if not _is_finite(x):
         return _NOT_FINITE
     return x.squeeze(-1) if is_vector else x, residuals, ranks, a.new_empty(0)

@@ -4,6 +4,7 @@ Autograd, `torch.func`, autocast and the compiler all lie above that, so they st
 """
 
 import contextlib
+import functools
 import os
 import sys
 import threading
@@ -19,8 +20,6 @@ from tilewright.torch._aten import STAND_INS, StandIn
 
 _libraries: dict[str, Any] = {}  # by dispatch key. Destroying one puts PyTorch's kernels back
 _lock = threading.Lock()
-
-_REAL = {torch.float32, torch.float64}
 
 
 def enable(*, cpu: bool = False) -> None:
@@ -81,29 +80,20 @@ def _overloads(stand_in: StandIn) -> Iterator[tuple[str, Callable[..., Any]]]:
             yield stand_in.op, stand_in.function
 
 
-def _kernel(name: str, key: str, ours: Callable[..., Any]) -> Callable[..., Any]:
-    theirs, may_log = (
-        torch.library.get_kernel(f"aten::{name}", key).call_boxed,
-        _core.log_switch_is_set,
-    )
-    # A backend's kernel ignores these, and the call's own would take half a microsecond to get.
-    keys = _torch_private.key_set(key)
+def _kernel(name: str, key: str, ours: Callable[..., Any]) -> Any:
+    boxed = torch.library.get_kernel(f"aten::{name}", key).call_boxed
+    # A backend's kernel ignores its keys, and the call's own would take half a microsecond to get.
+    theirs = functools.partial(boxed, _torch_private.key_set(key))
+    _torch_private.never_trace(ours)
+    return _core.DecliningKernel(ours, theirs, _reason_in, functools.partial(_log, name))
 
-    def kernel(*args: Any, **options: Any) -> Any:
-        found: Any = "it is not float32 or float64"
-        if args[0].dtype in _REAL:
-            try:
-                found = ours(*args, **options)
-            except (TypeError, ValueError, MemoryError) as error:
-                if "TILEWRIGHT_" in str(error):  # a bad setting, which PyTorch would not report
-                    raise
-                found = str(error)
-        if may_log():
-            _log(name, args[0], f"declined: {found}" if type(found) is str else "taken")
-        return theirs(keys, *args, **options) if type(found) is str else found
 
-    _torch_private.never_trace(kernel)
-    return kernel
+def _reason_in(error: BaseException) -> str:
+    """If our op refuses a call, PyTorch has its own error for it, or can do it after all."""
+    is_refusal = isinstance(error, (TypeError, ValueError, MemoryError))
+    if not is_refusal or "TILEWRIGHT_" in str(error):  # PyTorch would not report a bad setting
+        raise error
+    return str(error)
 
 
 def _with_outs(stand_in: StandIn, names: list[str]) -> Callable[..., Any]:
@@ -135,7 +125,12 @@ def _fits(out: Tensor, result: Tensor) -> bool:
     return bool(out.shape == result.shape or out.untyped_storage().nbytes() == 0)
 
 
-def _log(name: str, a: Tensor, outcome: str) -> None:
+def _log(name: str, a: Tensor, found: Any) -> None:
     if os.environ.get("TILEWRIGHT_LOG", "").lower() in ("1", "true", "yes", "on"):
+        outcome = f"declined: {found}" if isinstance(found, str) else "taken"
         dtype = str(a.dtype).removeprefix("torch.")
         sys.stderr.write(f"tilewright: aten::{name} ({dtype} {[*a.shape]}, {a.device}) {outcome}\n")
+
+
+_torch_private.never_trace(_reason_in)
+_torch_private.never_trace(_log)

@@ -19,29 +19,51 @@ class Size(NamedTuple):
     double: bool
 
 
-def _triangular(s: Size) -> bool:
-    """One large system is a chain of dependent steps for cuBLAS too."""
-    return s.batch == 1 and (s.n > 384 if s.double else s.n > 768 and not 1 < s.columns < 256)
+def _one_large_triangle(s: Size) -> bool:
+    """It is a chain of dependent steps, for cuBLAS too."""
+    return s.batch == 1 and (s.n > 192 if s.double else s.n > 768 and not 1 < s.columns < 256)
 
 
-def _svd(s: Size) -> bool:
+def _many_middling_triangles(s: Size, columns: int) -> bool:
+    return (
+        s.double and s.batch > 1 and 16 < s.n < 112 and columns > 8 and s.batch * columns >= 2**14
+    )
+
+
+def _small_svd(s: Size) -> bool:
     """cuSOLVER's batched Jacobi is one launch, where ours is a dozen."""
-    return max(s.m, s.n) <= 32 and s.batch < 768
+    return max(s.m, s.n) <= 32 and s.batch < 640
+
+
+def _large_in_float64(s: Size, side: int) -> bool:
+    return s.double and min(s.m, s.n) > side
+
+
+def _small_lstsq(s: Size) -> bool:
+    """cuBLAS has one kernel for a batch of these."""
+    is_batched = s.n <= s.m <= 256 and (s.batch < 2**14 or s.columns > 16)
+    return s.n <= 16 and (s.batch == 1 or is_batched)
 
 
 LOSES: dict[str, Callable[[Size], bool]] = {
-    "householder_product": lambda s: s.double and s.batch == 1 and s.n > 1536,
-    "ormqr": lambda s: s.double and s.batch == 1 and s.n > 640 and s.columns >= 256,
-    "lstsq": lambda s: s.n <= 16,
-    "solve_triangular": _triangular,
-    "solve_triangular, right": lambda s: s.batch == 1,
-    "eigvalsh": lambda s: s.double and s.batch == 1 and s.n >= 32,
-    "svd": _svd,
-    "svdvals": _svd,
-    "polar": _svd,
-    "cholesky_ex, upper": lambda s: s.batch == 1 and s.n <= 48,
-    "cholesky_solve": _triangular,
-    "cholesky_inverse": lambda s: s.batch == 1 and s.n <= 96,
+    "qr": lambda s: _large_in_float64(s, 2560),
+    "geqrf": lambda s: _large_in_float64(s, 3584),
+    "householder_product": lambda s: _large_in_float64(s, 1536),
+    "ormqr": lambda s: s.columns >= 256 and _large_in_float64(s, 768 if s.batch == 1 else 1024),
+    "lstsq": lambda s: _small_lstsq(s) or _large_in_float64(s, 2048),
+    "solve_triangular": lambda s: (
+        _one_large_triangle(s) or (s.batch >= 512 and 32 < s.n < 64 and s.columns > 16)
+    ),
+    "solve_triangular, right": lambda s: s.batch == 1 or s.batch >= 128,  # the result is copied
+    "eigh": lambda s: _large_in_float64(s, 4096),
+    "eigvalsh": lambda s: s.double and s.batch == 1 and 32 <= s.n < 1024,
+    "svd": _small_svd,
+    "svdvals": _small_svd,
+    "polar": _small_svd,
+    "cholesky_ex, upper": lambda s: s.batch == 1 and s.n <= 48,  # the result is copied
+    "cholesky_solve": lambda s: _one_large_triangle(s) or _many_middling_triangles(s, s.columns),
+    "cholesky_inverse": lambda s: (s.batch == 1 and s.n <= 96) or _many_middling_triangles(s, s.n),
+    "lu_solve": lambda s: s.batch == 1 and s.n > 384 and s.columns < 16,
 }
 
 
