@@ -25,6 +25,9 @@ def their_model(config, tensors, dtype="float64"):
     )
     state = {name: torch.tensor(to_float64(tensor)) for name, tensor in tensors.items()}
     model.load_state_dict({"lm_head.weight": state["model.embed_tokens.weight"], **state})
+    for module in model.modules():
+        if hasattr(module, "limit"):  # which older releases fix at 7
+            module.limit = config["swiglu_limit"]
     return model.eval()
 
 
