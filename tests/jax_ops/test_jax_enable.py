@@ -99,6 +99,14 @@ def test_enable_and_disable_reach_a_function_that_has_run():
     assert seen == [False, True, False, False, False]
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("shape", "is_taken"), [((16, 8, 8), False), ((4096, 8, 8), True)])
+@pytest.mark.parametrize("device", ["cuda"])
+def test_a_gpu_call_is_taken_only_where_we_are_faster(shape, is_taken, jax_device):
+    with twj.enabled():
+        assert uses_our_kernels(linalg.svd, np.ones(shape, np.float32)) == is_taken
+
+
 def test_what_we_lack_stays_with_jax_and_the_log_says_why(monkeypatch, capfd):
     monkeypatch.setenv("TILEWRIGHT_LOG", "1")
     a = jax.device_put(spd(np.ones((2, 2), np.float32)), jax.devices("cpu")[0])

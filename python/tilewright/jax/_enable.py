@@ -108,7 +108,7 @@ def _reason_to_decline(primitive: Any, platform: str, ctx: Any, params: dict[str
         jax.eval_shape(functools.partial(_REPLACEMENTS[primitive].function, **params), *_plain(ctx))
     except (TypeError, ValueError) as error:
         return str(error)
-    if platform == "cuda" and not is_faster(primitive.name, ctx.avals_in, params):
+    if platform == "cuda" and not is_faster(primitive.name, ctx.avals_in):
         return "JAX is as fast"
     return ""
 
