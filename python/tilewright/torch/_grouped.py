@@ -15,8 +15,8 @@ from tilewright._axes import Axes
 from tilewright._quantized import QuantizedTensor
 from tilewright.torch._activations import activated
 from tilewright.torch._derivative import Derivative, Saved, derivative_of, total
-from tilewright.torch._nvfp4 import flattened, quantized_declarations
 from tilewright.torch._op import Op
+from tilewright.torch._quantized_operands import flattened, quantized_declarations
 from tilewright.torch._registry import OPS
 
 # The kernels read quantized weights only along K. For a gradient, this many are decoded at a time.
@@ -102,6 +102,7 @@ class _Product(Derivative):
 
     @classmethod
     def covers(cls, args: tuple[Any, ...]) -> bool:
+        """Not one that rounds its activations, or has quantized ones beside dense weights."""
         named = cls.op.named(args)
         has_codes = any(isinstance(v, QuantizedTensor) for n, v in named.items() if n[0] == "x")
         has_dense_weights = any(isinstance(v, Tensor) for n, v in named.items() if n[0] == "w")

@@ -12,7 +12,7 @@ from tilewright import _formats, ops
 from tilewright._quantized import QuantizedTensor, is_one
 from tilewright._torch_private import has_registered_hooks
 from tilewright.torch._dense import mlp_op
-from tilewright.torch._nvfp4 import scale_tensor, unchecked
+from tilewright.torch._quantized_operands import scale_tensor, unchecked
 from tilewright.torch._state import (
     BLOCK_SCALES,
     CODES,

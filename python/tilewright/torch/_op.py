@@ -11,7 +11,7 @@ from tilewright._axes import Axes
 from tilewright._table import Autocast, AxesRule
 from tilewright.torch._derivative import DERIVATIVES, with_current_modes
 from tilewright.torch._fakes import fake_results
-from tilewright.torch._nvfp4 import SCALES, unflattened
+from tilewright.torch._quantized_operands import SCALES, unflattened
 
 _library = torch.library.Library("tilewright", "DEF")
 

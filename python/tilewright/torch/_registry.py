@@ -10,8 +10,8 @@ from tilewright import _table
 from tilewright._formats import quantized_parts
 from tilewright._quantized import QuantizedTensor
 from tilewright.torch._arguments import DENSE_OR_QUANTIZED, KINDS
-from tilewright.torch._nvfp4 import flattened, quantized_declarations, scale_tensor
 from tilewright.torch._op import OPS, Op, alias
+from tilewright.torch._quantized_operands import flattened, quantized_declarations, scale_tensor
 from tilewright.torch._routing import route, route_op
 
 __all__ = ["OPS"]  # which importing this fills
