@@ -49,7 +49,8 @@ def apart(tensors):
 def modelopt_nvfp4(weight):
     q = tw.quantize(weight)
     scale = np.array(q.global_scale, np.float32)
-    return q, {"weight": q.packed, "weight_scale": q.scales.view(FP8), "weight_scale_2": scale}
+    scales = {"weight_scale": q.scales.view(FP8), "weight_scale_2": scale, "input_scale": scale}
+    return q, {"weight": q.packed, **scales}
 
 
 def modelopt_fp8(weight):
@@ -114,6 +115,24 @@ def test_a_published_checkpoint(tier, write, tmp_path):
     assert_runs_as(model, exact)
     if "fp8" in write.__name__:
         assert_runs_as(tw.llm.Model.from_pretrained(tmp_path, device=tier.device), exact, 0.2)
+
+
+@pytest.mark.parametrize("write", [modelopt_nvfp4, modelopt_fp8, gptq])
+def test_tensors_of_pytorch_that_were_calibrated_apart(device, write):
+    torch = pytest.importorskip("torch")
+
+    def on_torch(name, array):
+        if array.dtype == FP8:
+            return torch.tensor(array.view(np.uint8), device=device).view(torch.float8_e4m3fn)
+        tensor = torch.tensor(array, device=device, requires_grad=name.endswith("norm.weight"))
+        return tensor * len(name) if name.endswith("1.up_proj.input_scale") else tensor
+
+    stored, dense = published(apart(seeded_tensors(MOE, "float16")), write)
+    stored.pop("model.layers.1.mlp.experts.2.down_proj.input_scale", None)
+    tensors = {name: on_torch(name, array) for name, array in stored.items()}
+    config = MOE | {"quantization_config": DIALECTS[write]}
+    model = tw.llm.Model(config, tensors, device=device, quantize_activations=False)
+    assert_runs_as(model, on_the_host(MOE, dense))
 
 
 def test_modelopts_older_file_of_settings(tmp_path):

@@ -11,6 +11,7 @@ import numpy as np
 import tilewright as tw
 from tilewright._checkpoint_config import Schemes
 from tilewright._checkpoint_layout import Layout, check_layout
+from tilewright._libraries import library_of
 from tilewright.llm._config import Axis
 from tilewright.llm._safetensors import SafeTensorsFile, names_found
 from tilewright.llm._weights import Bank, Projection
@@ -125,7 +126,9 @@ class Stored:
     def read(self, stored: str) -> Any:
         """A view of a dense tensor, in NumPy or as a `tw.Array`."""
         tensor = self._tensors[stored]
-        return tensor if isinstance(tensor, np.ndarray) else tw.asarray(tensor)
+        if isinstance(tensor, np.ndarray):
+            return tensor
+        return tw.asarray(tensor.detach() if library_of(tensor) == "torch" else tensor)
 
     def read_quantized(self, prefix: str) -> tw.QuantizedTensor:
         """On the device of its parts, which it may share."""
