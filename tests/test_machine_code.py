@@ -78,6 +78,8 @@ def test_kernels_hold_their_tiers_instruction(tier, instruction, resources, cuob
     listing = cuobjdump("--dump-sass", "-arch", architecture, "--function", ",".join(names))
     bodies = {body.split(maxsplit=1)[0]: body for body in listing.split("Function : ")[1:]}
     assert [name for name in names if f" {instruction}." not in bodies[name]] == []
+    # A descriptor is a pair of registers. ptxas has given cp.async an odd one, which is illegal.
+    assert [name for name in names if re.search(r"desc\[UR\d*[13579]\]", bodies[name])] == []
     if tier == "sm90":
         # Only the last wgmma of a stage signals a scoreboard, unless ptxas has serialised them.
         queued = re.compile(r"HGMMA(?![^;]*gsb0)")
