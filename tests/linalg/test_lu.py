@@ -5,10 +5,10 @@ import pytest
 
 import tilewright as tw
 from lu_checks import assert_factors, assert_solves, families, reference_pivots
-from qr_checks import assert_near, engines, every_shape, read
+from qr_checks import GPU_TIERS, assert_near, engines, every_shape, read
 from support import LAYOUTS, Guarded, assert_same_bits, place, randn, to_float64
 
-# The tiers above sm80 differ only in their clusters, which test_tall_panels reaches.
+# sm90 differs only on tall panels and in large batches.
 every_engine = engines(("cpu", "simt", "sm80"), tf32=False)
 every_gpu_engine = engines(("simt", "sm80"), tf32=False)
 
@@ -85,8 +85,8 @@ def test_tall_panels(shape, dtype, rng):
     assert np.isnan(lu[3]).any()
 
 
-@every_gpu_engine
-@every_shape((300001, 3), (33000, 9), (4000, 65), (300, 200), (8, 700), (1, 1301))
+@engines(GPU_TIERS, tf32=False)
+@every_shape((300001, 3), (33000, 9), (4000, 65), (300, 200), (40, 510), (8, 700), (1, 1301))
 def test_many_or_large(tier, mode, shape, rng):
     """Equal matrices have equal results, wherever they are in the batch."""
     count, n = shape
@@ -99,6 +99,33 @@ def test_many_or_large(tier, mode, shape, rng):
     assert_near(inverse, np.linalg.inv(to_float64(values[-1])), 50 * mode.eps, "the inverse")
     for result in results:
         assert np.array_equal(result[7:], result[:-7])
+
+
+@pytest.mark.gpu
+@every_shape(384, 446)
+def test_the_gates_in_a_large_batch(shape, rng):
+    """Hopper's own products are chosen only when they fill the GPU."""
+    named = families(rng, shape, shape, "float32")
+    values = np.stack(list(named.values()))
+    a = tw.concatenate([place(values, "cuda")] * 5)
+    factors, count = tw.linalg.lu_factor_ex(a), len(values)
+    x = tw.linalg.lu_solve(*factors[:2], a)
+    results = *factors, x, tw.linalg.inv_ex(a).inverse
+    lu, pivots, info, x, inverse = read(*(result[-count:] for result in results))
+    for i, name in enumerate(named):
+        assert_factors(values[i], lu[i], pivots[i], name)
+        if info[i] == 0 and name != "upper":
+            assert_solves(values[i], x[i], values[i], f"lu_solve of {name}")
+            assert_solves(values[i], inverse[i], np.eye(shape), f"inv of {name}")
+
+
+@pytest.mark.gpu
+@every_shape((400, 132), (1, 2600))
+def test_a_large_broadcast_system(shape, rng):
+    """Its factors are put in order in several pieces."""
+    count, n = shape
+    a, b = batch_of(rng, (count,), n, "float32"), randn(rng, (2, 1, n, 2))
+    assert_solves(a, tw.linalg.solve(place(a, "cuda"), place(b, "cuda")), b)
 
 
 @pytest.mark.ragged

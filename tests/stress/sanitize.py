@@ -40,7 +40,7 @@ FAMILIES = {
         quantize_mxfp4 quantize_fp8 quantize_int4
         qr_small qr_blocked qr_tsqr lstsq_small triangular_warp triangular_blocked triangular_sweep
         split_kv_fma split_kv_fma_split cholesky_warp cholesky_tiled
-        lu_warp lu_resident lu_blocked lu_tall lu_substitute
+        lu_warp lu_resident lu_blocked lu_tall
         eigh_small eigh_divide eigh_bisect svd_qdwh embed prompt step sample""",
     "sm80": """split_kv_mma split_kv_mma_split prefill_mma lu_blocked
         mma_bf16_ mma_fp16_ mma_tf32_ mma_tf32x3_ mma_.*_split mma_.*_staged mma_.*_gated

@@ -9,8 +9,8 @@
 namespace tilewright {
 
 struct LuProblem {
-  TensorView a;  ///< [batch, m, n]
-  TensorView lu;
+  TensorView a;       ///< [batch, m, n]
+  TensorView lu;      ///< On a GPU it may be row-major too, which takes little scratch memory.
   TensorView pivots;  ///< [batch, min(m, n), 1], with no gaps in a column
   TensorView info;    ///< [batch, 1, 1]
 };

@@ -86,20 +86,24 @@ TensorView staged_numbers(ops::Staging& staging, const TensorView& numbers,
   return staged_result(staging, info_as_matrices(numbers), inputs);
 }
 
-void factor(ops::Staging& staging, const TensorView& a, const TensorView& lu,
-            const TensorView& pivots, const TensorView& info) {
-  const ops::Call& call = staging.call();
+// Its results are ready for a kernel.
+void factor_into(const ops::Call& call, const TensorView& a, const TensorView& lu,
+                 const TensorView& pivots, const TensorView& info) {
   if (a.numel() == 0) {
     call.record_no_kernel();
     return ops::fill(call, info, 0);
   }
   check_sides_fit(call, a);
-  const TensorView factors = staged_result(staging, lu, {&a});
-  const TensorView swaps = staged_result(staging, as_columns(pivots), {&a});
-  const TensorView codes = staged_numbers(staging, info, {&a});
-  for_each_stack({&a, &factors, &swaps, &codes}, [&](const auto& of) {
+  for_each_stack({&a, &lu, &pivots, &info}, [&](const auto& of) {
     run(call, "lapack_getrf", LuProblem{of[0], of[1], of[2], of[3]});
   });
+}
+
+void factor(ops::Staging& staging, const TensorView& a, const TensorView& lu,
+            const TensorView& pivots, const TensorView& info) {
+  factor_into(staging.call(), a, staged_result(staging, lu, {&a}),
+              staged_result(staging, as_columns(pivots), {&a}),
+              staged_numbers(staging, info, {&a}));
 }
 
 // `b` and `x` hold columns, and `x` is ready for a kernel.
@@ -123,9 +127,13 @@ void solve_systems(ops::Staging& staging, const TensorView& a, const TensorView&
   const TensorView x = staged_result(staging, in_columns(out, sides), {&a, &b});
   const bool is_one_to_one = x.numel() > 0 && x.numel() == info.numel() * x.shape[-2] * x.shape[-1];
   if (!is_one_to_one || !options.left) {
-    const TensorView& lu = allocate_matrices(staging, a.dtype, a.shape);
+    // A GPU would factor large column-major matrices in a second copy.
+    const bool by_rows =
+        call.device().is_cuda() && a.shape[-1] * a.shape[-1] > (64 << 10) / size_of(a.dtype);
+    const TensorView& lu =
+        by_rows ? staging.allocate(a.dtype, a.shape) : allocate_matrices(staging, a.dtype, a.shape);
     const TensorView& pivots = staging.allocate(DType::Int32, pivots_shape(a));
-    factor(staging, a, lu, pivots, info);
+    factor_into(call, a, lu, as_columns(pivots), info_as_matrices(info));
     return solve_factored(call, lu, pivots, in_columns(b, sides), x, !options.left);
   }
   check_sides_fit(call, x);

@@ -63,6 +63,7 @@ struct Panel {
   Matrices<T> matrix;
   Pivoting pivoting;
   int rows, first, width;
+  std::int64_t source_shift;  ///< factor_panel reads them this many bytes away.
 
   TW_HOST_DEVICE int height() const { return rows - first; }
 };

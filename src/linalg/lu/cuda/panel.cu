@@ -45,8 +45,9 @@ __global__ void __launch_bounds__(32 * kMostWarps) lu_panel_kernel(const Panel<T
       }
     }
   };
-  for_each_entry([](T& entry, const T* place, bool exists) {
-    ptx::copy_small_async<sizeof(T)>(ptx::shared_address(&entry), place, exists ? sizeof(T) : 0);
+  for_each_entry([&](T& entry, const T* place, bool exists) {
+    ptx::copy_small_async<sizeof(T)>(ptx::shared_address(&entry), shifted(place, in.source_shift),
+                                     exists ? sizeof(T) : 0);
   });
   ptx::commit_copies();
   ptx::wait_copies<0>(0);

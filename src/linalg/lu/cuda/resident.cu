@@ -224,10 +224,11 @@ __global__ void __launch_bounds__(64 * kSlots, (kSlots == 2 ? 8 : 2) * sizeof(fl
   if (in.lu.data != nullptr) {
 #pragma unroll 4
     for (int col = first; col < last; ++col) {
-      T* const to = &in.lu.from(matrix)(0, col) + lane;
+      T* const to = &in.lu.from(matrix)(lane, col);
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {
-        if (32 * slot + lane < in.rows) to[32 * slot] = shared.columns[col][sources[slot]];
+        if (32 * slot + lane < in.rows)
+          to[32 * slot * in.lu.row_stride] = shared.columns[col][sources[slot]];
       }
     }
   }

@@ -6,6 +6,12 @@
 
 namespace tilewright::gpu {
 
+/// That many bytes on, perhaps in another array.
+template <class T>
+TW_HOST_DEVICE T* shifted(T* place, std::int64_t bytes) {
+  return reinterpret_cast<T*>(reinterpret_cast<std::uintptr_t>(place) + bytes);
+}
+
 struct Axis {
   std::int64_t stride = 0;
   const int* order = nullptr;  ///< Index i lies at order[i]. Null is the identity.

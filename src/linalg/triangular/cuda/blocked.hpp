@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 #include <string>
+#include <utility>
 
 #include "core/target.hpp"
 #include "linalg/triangular/cuda/block.hpp"
@@ -22,6 +23,16 @@ struct Queue {
     return {batch, std::is_same_v<T, float> ? target.allows(Tier::Sm80) : target.has_fp64_mma(),
             target.allows(Tier::Sm90), target.sm_count, stream};
   }
+
+  template <class T>
+  KernelInfo kernel(const char* name) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (!on_tensor_cores) return {name, Tier::Simt, KernelType::FP32_FMA};
+      return {name, has_wgmma ? Tier::Sm90 : Tier::Sm80, KernelType::TF32_MMA};
+    }
+    if (!on_tensor_cores) return {name, Tier::Simt, KernelType::FP64_FMA};
+    return {name, Tier::Sm80, KernelType::FP64_MMA};
+  }
 };
 
 inline int tuning(const char* name, int usual) {
@@ -37,6 +48,7 @@ template <class T>
 struct Update {
   Block<T> a, b, c;
   int rows, cols, depth;
+  std::int64_t source_shift = 0;  ///< c is read this many bytes away, a multiple of 16.
 };
 
 template <class T>
@@ -54,7 +66,8 @@ struct System {
   Block<T> r, x;
   int n, cols;
   bool upper, unitriangular;
-  bool b_is_lower = false;  ///< b and r are both lower triangular, and so the zeros are skipped.
+  bool b_is_lower = false;        ///< b is zero above the diagonal that ends in its last entry.
+  std::int64_t source_shift = 0;  ///< b is this many bytes from x, a multiple of 16.
 };
 
 inline constexpr int kLargestDiagonalBlock = 128;
@@ -65,36 +78,29 @@ void solve_diagonal_block(const System<T>& system, const Queue& queue);
 /// For any size. The triangle is halved until its parts are diagonal blocks, which leaves most of
 /// the arithmetic to a few deep updates.
 template <class T>
-void solve_in_place(const System<T>& system, const Queue& queue, int first, int last) {
-  const auto& [r, x, n, cols, upper, unitriangular, b_is_lower] = system;
-  const int count = last - first;
-  if (count <= kLargestDiagonalBlock) {
-    return solve_diagonal_block<T>({r.from(first, first), x.from(first, 0), count,
-                                    b_is_lower ? last : cols, upper, unitriangular},
-                                   queue);
-  }
-  const int half = round_up(count / 2, kLargestDiagonalBlock);
-  if (upper) {
-    const int middle = first + std::max(half, round_up(std::max(count - kDeepestUpdate, 0),
-                                                       kLargestDiagonalBlock));
-    solve_in_place(system, queue, middle, last);
-    subtract_product<T>({r.from(first, middle), x.from(middle, 0), x.from(first, 0), middle - first,
-                         cols, last - middle},
-                        queue);
-    solve_in_place(system, queue, first, middle);
-  } else {
-    const int middle = first + std::min(half, kDeepestUpdate);
-    solve_in_place(system, queue, first, middle);
-    subtract_product<T>({r.from(middle, first), x.from(first, 0), x.from(middle, 0), last - middle,
-                         b_is_lower ? middle : cols, middle - first},
-                        queue);
-    solve_in_place(system, queue, middle, last);
-  }
-}
-
-template <class T>
 void solve_in_place(const System<T>& system, const Queue& queue) {
-  solve_in_place(system, queue, 0, system.n);
+  if (system.n <= kLargestDiagonalBlock) return solve_diagonal_block(system, queue);
+
+  // The part that is solved first is no deeper than an update may be.
+  const int half = round_up(system.n / 2, kLargestDiagonalBlock);
+  const int middle =
+      system.upper
+          ? std::max(half, round_up(std::max(system.n - kDeepestUpdate, 0), kLargestDiagonalBlock))
+          : std::min(half, kDeepestUpdate);
+  System<T> top = system, bottom = system;
+  top.n = middle;
+  if (system.b_is_lower) top.cols -= system.n - middle;
+  bottom.r = system.r.from(middle, middle);
+  bottom.x = system.x.from(middle, 0);
+  bottom.n -= middle;
+
+  const System<T>& early = system.upper ? bottom : top;
+  System<T>& late = system.upper ? top : bottom;
+  solve_in_place(early, queue);
+  subtract_product<T>({system.upper ? system.r.from(0, middle) : system.r.from(middle, 0), early.x,
+                       late.x, late.n, early.cols, early.n, std::exchange(late.source_shift, 0)},
+                      queue);
+  solve_in_place(late, queue);
 }
 
 }  // namespace tilewright::gpu::triangular

@@ -104,13 +104,13 @@ struct Substitution {
     return *reinterpret_cast<T*>(sides[i / 2] + (i % 2 == 0 ? rows.first : rows.second));
   }
 
-  TW_DEVICE void load() {
+  TW_DEVICE void load(std::int64_t shift) {
 #pragma unroll
     for (int tile = 0; tile < kMostTiles; ++tile) {
       if (tile >= side) break;
       const Pair<std::int64_t> rows = unknowns.x_rows[4 * tile + lane_index() % 4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) pending[tile][i] = entry(rows, i);
+      for (int i = 0; i < 4; ++i) pending[tile][i] = __ldca(shifted(&entry(rows, i), shift));
     }
   }
 
@@ -176,7 +176,7 @@ __global__ void __launch_bounds__(kMostThreads, kIsFloat32<T> ? 2 : 1)
   const T diagonal = in.unitriangular ? 1 : r.data[r_row + index * r.cols.stride];
   __syncthreads();
 
-  if (first_side < in.cols) warp.load();
+  if (first_side < in.cols) warp.load(in.source_shift);
   load_triangle(r.data + (in.upper ? n - 1 : 0) * r.cols.stride,
                 in.upper ? -r.cols.stride : r.cols.stride, unknowns, n, tiles);
   if (threadIdx.x < 8 * side) {

@@ -1,74 +1,34 @@
-// A triangle that fits in shared memory takes one kernel. A larger one is halved until its parts
-// do, which leaves nearly all of the arithmetic to a few large products. A single vector has
-// too little of that, and takes a launch for each block of rows instead.
+// Chooses a kernel. A few right-hand sides have too little arithmetic for tensor cores: they take
+// one launch if the triangle fits in shared memory, and a single vector one for each block of rows.
 #include "linalg/triangular/cuda/gpu.hpp"
 
-#include "core/portable.hpp"
-#include "gemm/product.hpp"
 #include "linalg/operands.hpp"
+#include "linalg/triangular/cuda/blocked.hpp"
 #include "linalg/triangular/cuda/kernels.hpp"
-#include "op/checks.hpp"
 #include "op/copy.hpp"
 
 namespace tilewright::ops::gpu_triangular {
-namespace {
 
-using gpu::triangular::kLargestSide;
-
-struct Range {
-  std::int64_t first;
-  std::int64_t count;
-};
-
-TensorView rows_of(const TensorView& view, Range rows) {
-  return linalg::narrowed(view, 1, rows.first, rows.count);
-}
-
-TensorView block_of(const TensorView& view, Range rows, Range cols) {
-  return linalg::narrowed(rows_of(view, rows), 2, cols.first, cols.count);
-}
-
-void run_kernel(const Call& call, const TriangularProblem& problem) {
-  gpu::triangular::substitute(problem, call.target(), call.stream().handle);
-}
-
-// Rows of x that are not yet solved hold their right-hand sides.
-void solve_in_place(const Call& call, const TriangularProblem& problem, Range range) {
-  if (range.count <= kLargestSide) {
-    const TensorView x = rows_of(problem.x, range);
-    return run_kernel(
-        call, {block_of(problem.r, range, range), x, x, problem.upper, problem.unitriangular});
-  }
-  const Range top{range.first, round_up(range.count / 2, kLargestSide)};
-  const Range bottom{top.first + top.count, range.count - top.count};
-  const auto [early, late] = problem.upper ? std::pair(bottom, top) : std::pair(top, bottom);
-
-  solve_in_place(call, problem, early);
-  const TensorView pending = rows_of(problem.x, late);
-  run_product({.op = call.op(),
-               .a = block_of(problem.r, late, early),
-               .b = rows_of(problem.x, early).transposed(),
-               .out = pending,
-               .epilogue = {.alpha = -1, .c = &pending},
-               .precision = Precision::Fp32,
-               .out_is_apart = true},
-              call.stream());
-  solve_in_place(call, problem, late);
-}
-
-}  // namespace
+using namespace gpu::triangular;
 
 void substitute(const Call& call, const TriangularProblem& problem) {
-  const std::int64_t n = problem.r.shape[1];
-  const KernelType type =
-      problem.r.dtype == DType::Float64 ? KernelType::FP64_FMA : KernelType::FP32_FMA;
-  if (n <= kLargestSide || problem.x.shape[2] == 1) {
-    call.record(n <= kLargestSide ? "triangular_warp" : "triangular_sweep", Tier::Simt, type);
-    return run_kernel(call, problem);
+  const std::int64_t n = problem.r.shape[1], cols = problem.x.shape[2];
+  const bool is_slight = n <= tuning("TN", 32) || cols <= tuning("TC", 16);
+  if (cols == 1 || (n <= kLargestSide && is_slight)) {
+    call.record(n <= kLargestSide ? "triangular_warp" : "triangular_sweep", Tier::Simt,
+                linalg::fma_type(problem.r.dtype));
+    return gpu::triangular::substitute(problem, call.target(), call.stream().handle);
   }
-  if (!same_elements(problem.b, problem.x)) copy(call, problem.b, problem.x);
-  solve_in_place(call, problem, {0, n});
-  call.record("triangular_blocked", Tier::Simt, type);
+  linalg::check_sides_fit(call, problem.x);
+  with_real_type(problem.r.dtype, [&]<class T>(T) {
+    const Queue queue = Queue::of<T>(problem.x.shape[0], call.target(), call.stream().handle);
+    call.record(queue.kernel<T>("triangular_blocked"));
+    copy(call, problem.b, problem.x);
+    solve_in_place<T>(
+        {gpu::Block<T>::of(problem.r), gpu::Block<T>::of(problem.x), static_cast<int>(n),
+         static_cast<int>(cols), problem.upper, problem.unitriangular},
+        queue);
+  });
 }
 
 }  // namespace tilewright::ops::gpu_triangular

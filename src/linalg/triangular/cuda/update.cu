@@ -153,7 +153,7 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kCtasInSm)
     c_rows[row] = c.data + c.rows.offset(min(row, rows - 1));
 #pragma unroll
     for (int col = 0; col < Tile::kCols; col += 128 / sizeof(T)) {
-      if (col < cols) ptx::prefetch_to_l2(c_rows[row] + col);
+      if (col < cols) ptx::prefetch_to_l2(shifted(c_rows[row] + col, in.source_shift));
     }
   }
   if constexpr (kBRunsAlongRows) {
@@ -237,8 +237,8 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kCtasInSm)
 #pragma unroll
     for (int i = 0; i < Tile::kRowTiles * 2 * kVectors; ++i) {
       const int row = warp_top + i / kVectors * 8 + g, col = column(i % kVectors);
-      entries[i / kVectors][i % kVectors] =
-          load_vector<kWhole>(c_rows[row] + col, row < rows ? cols - col : 0);
+      entries[i / kVectors][i % kVectors] = load_vector<kWhole>(
+          shifted(c_rows[row] + col, in.source_shift), row < rows ? cols - col : 0);
     }
 #pragma unroll
     for (int i = 0; i < Tile::kRowTiles * 2 * kVectors; ++i) {
@@ -286,11 +286,11 @@ void launch_tiles(const Update<T>& in, const Queue& queue) {
 
 template <class T>
 void subtract_product(const Update<T>& update, const Queue& queue) {
-  const auto& [a, b, c, rows, cols, depth] = update;
-  const Update<T> in =
-      c.cols.stride == 1 && c.cols.order == nullptr && a.runs_along_rows()
-          ? update
-          : Update<T>{b.transposed(), a.transposed(), c.transposed(), cols, rows, depth};
+  const auto& [a, b, c, rows, cols, depth, source_shift] = update;
+  const Update<T> in = c.cols.stride == 1 && c.cols.order == nullptr && a.runs_along_rows()
+                           ? update
+                           : Update<T>{b.transposed(), a.transposed(), c.transposed(), cols,
+                                       rows,           depth,          source_shift};
   using Products = TensorCoreProducts<T>;
   constexpr int kWide = sizeof(T) / 8;
   using Flat = Tiling<1, 2, 1, 4>;

@@ -146,7 +146,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   for (int slice = 0; slice < kAhead; ++slice) request(slice);
 #pragma unroll
   for (int col = threadIdx.x % 2 * 32, i = 0; i < 2; ++i, col += 64) {
-    if (col < cols) ptx::prefetch_to_l2(c_row + col);
+    if (col < cols) ptx::prefetch_to_l2(shifted(c_row + col, in.source_shift));
   }
   prepare(0);
 
@@ -193,21 +193,23 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int col = threadIdx.x / 32 * 16 + lane_index() / 4 * 2;
   const auto row_of = [&](int i) { return i / 2 * 8 + lane_index() % 4 * 2 + i % 2; };
   const auto total = [&](int i, int half) { return totals[i / 2 * 4 + 2 * half + i % 2]; };
+  const auto place = [&](int i) { return shared.c_rows[row_of(i)] + col; };
   if (col + 1 < cols) {
     float2 pairs[32];
 #pragma unroll
-    for (int i = 0; i < 32; ++i)
-      pairs[i] = __ldcg(reinterpret_cast<float2*>(shared.c_rows[row_of(i)] + col));
+    for (int i = 0; i < 32; ++i) {
+      pairs[i] = __ldcg(reinterpret_cast<float2*>(shifted(place(i), in.source_shift)));
+    }
 #pragma unroll
     for (int i = 0; i < 32; ++i) {
       if (row_of(i) >= rows) continue;
-      __stwb(reinterpret_cast<float2*>(shared.c_rows[row_of(i)] + col),
+      __stwb(reinterpret_cast<float2*>(place(i)),
              {pairs[i].x - total(i, 0), pairs[i].y - total(i, 1)});
     }
   } else if (col < cols) {
 #pragma unroll
     for (int i = 0; i < 32; ++i) {
-      if (row_of(i) < rows) shared.c_rows[row_of(i)][col] -= total(i, 0);
+      if (row_of(i) < rows) *place(i) = *shifted(place(i), in.source_shift) - total(i, 0);
     }
   }
 }
