@@ -28,7 +28,7 @@ class LayerInput {
   Operand operand_for(const LinearWeights& layer) {
     const auto* weight = std::get_if<QuantizedView>(&layer.weight);
     const bool takes_fp8 = layer.fp8_input && weight && weight->format == QuantizedFormat::Fp8;
-    if (!takes_fp8 || x_.shape[0] <= kMostRowsIn16Bits || x_.dtype != DType::BFloat16 ||
+    if (!takes_fp8 || x_.shape[0] <= kMostRowsIn16Bits ||
         !staging_.call().target().allows(Tier::Sm90)) {
       return x_;
     }
