@@ -105,6 +105,12 @@ std::optional<MatvecPlan> plan_matvec(const MatvecProblem& problem, const Target
   const int tiles = ceil_div(groups, plan.ctas) * plan.group_tiles;
   plan.log_splits = log_splits_for(tiles, plan);
 
+  const bool follows_attention =
+      problem.adds_to_out && !problem.is_routed() && problem.k <= 4096;  // KNOB
+  if (problem.kind != MatvecKind::Expand)
+    plan.prefetched_rows = (knob(follows_attention ? "TW_OUT" : "TW_AHEAD", 0) << 10) /
+                           (problem.k * bits / 8);  // KNOB
+
   // Rows are 64 bytes out of step, so two of them can be read at once.
   const int vectors = plan.steps * step_values / 8;
   plan.x_pitch = vectors | 4;

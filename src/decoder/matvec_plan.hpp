@@ -31,6 +31,7 @@ struct MatvecPlan {
   int group_tiles = 1;
   int steps = 0;
   int log_splits = 0;
+  int prefetched_rows = 0;
   int stages = 0;  ///< of each warp's ring of steps
 
   int tokens = 0;   ///< of a CTA

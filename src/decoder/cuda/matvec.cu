@@ -57,6 +57,7 @@ class Cta {
 
     WeightRing<Format> ring(problem_, plan_, tiles_);
     const Terms terms = has_row() ? terms_of(row) : Terms{};
+    prefetch_rows();
     if (!waits_first) wait_and_fetch_x();
     const T residual = residual_of(row, terms, 0);
     constexpr int kStages = MatvecPlan::kLeastStages;
@@ -138,6 +139,20 @@ class Cta {
     return {scales.global(row.expert),
             biases ? biases[std::int64_t{row.expert} * n + row.index] : T{},
             blockIdx.y * problem_.out_pitch + row.col};
+  }
+
+  // To L2, while the kernel ahead leaves the memory idle.
+  TW_DEVICE void prefetch_rows() const {
+    constexpr int kLineBytes = 128;
+    const int row_bytes = problem_.k / Format::kValues * kVectorBytes;
+#pragma unroll 1
+    for (int row = warp(); row < min(plan_.prefetched_rows, tiles_ * kTileRows); row += kWarps) {
+      const std::uint8_t* codes = shared<RowSource>(plan_.sources)[row].codes;
+#pragma unroll 1
+      for (int byte = lane() * kLineBytes; byte < row_bytes; byte += kWarpSize * kLineBytes) {
+        prefetch_address(codes + byte);
+      }
+    }
   }
 
   TW_DEVICE T residual_of(const Row& row, const Terms& terms, int token) const {
