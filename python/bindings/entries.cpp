@@ -18,7 +18,7 @@ class PythonCall final : public entries::OpCall {
              std::optional<SideStreams>* sides = nullptr)
       : OpCall(op), call_(op), arguments_(arguments), sides_(sides) {}
 
-  /// Arrays of the caller's for the results, in order. One that is None or left off is allocated.
+  /// Arrays of the caller's for the results, in order. Any that are left off are allocated.
   void write_into(std::span<PyObject* const> results) { results_ = results; }
 
   nb::object take_results() { return call_.finish(); }
@@ -82,7 +82,7 @@ class PythonCall final : public entries::OpCall {
     if (!results_.empty()) {
       const nb::handle given = results_.front();
       results_ = results_.subspan(1);
-      if (!given.is_none()) return call_.result(shape, dtype, given);
+      return call_.result(shape, dtype, given);
     }
     return layout == Layout::ColumnMajor ? call_.column_major_result(shape, dtype)
                                          : call_.result(shape, dtype);

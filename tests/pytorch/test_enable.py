@@ -67,9 +67,10 @@ REACHES = {
         "linalg_lu_factor_ex",
     ),
     **dict.fromkeys(
-        [f"linalg.{name}" for name in ("lu_solve", "solve", "solve_ex", "inv", "inv_ex")],
+        [f"linalg.{name}" for name in ("lu_solve", "solve", "solve_ex")],
         "linalg_lu_solve",
     ),
+    **dict.fromkeys(["linalg.inv", "linalg.inv_ex"], "linalg_inv_ex"),
 }
 
 

@@ -4,8 +4,8 @@ Each returns its results, or a string that says why PyTorch should have the call
 that PyTorch would refuse, so that the error is its own. Most of those our op refuses too; only the
 rest are looked for here.
 
-PyTorch makes its other functions of these: `solve`, `inv`, `det`, `slogdet` and `lu` call the two
-LU kernels, and `pinv`, `matrix_rank`, `cond` and the norms call `eigh` or the SVD.
+PyTorch makes its other functions of these: `solve`, `det`, `slogdet` and `lu` call the two LU
+kernels, and `pinv`, `matrix_rank`, `cond` and the norms call `eigh` or the SVD.
 """
 
 import functools
@@ -20,7 +20,7 @@ from tilewright import _core, _torch_private
 from tilewright.torch import _wins
 
 _Function = Callable[..., Any]
-_Outs = tuple[Tensor | None, ...]
+_Outs = tuple[Tensor, ...]
 
 
 class StandIn(NamedTuple):
@@ -274,3 +274,13 @@ def _lu_solve(
     if pivots.is_cpu and not 1 <= pivots.min() <= pivots.max() <= lu.shape[-1]:
         return "a pivot is out of range"  # which PyTorch checks on the CPU
     return _core.call_into("lu_solve", outs, lu, pivots, b, left, adjoint)
+
+
+@_stands_in_for("linalg_inv_ex", takes_outs=True)
+def _inv_ex(a: Tensor, *, check_errors: bool = False, outs: _Outs = ()) -> Any:
+    if objection := _objection("inv_ex", a):
+        return objection
+    inverse, info = _core.call_into("inv_ex", outs, a)
+    if check_errors:
+        _torch_private.check_infos(info, "linalg.inv_ex", is_matrix=a.ndim == 2)
+    return inverse, info

@@ -98,22 +98,21 @@ def _reason_in(error: BaseException) -> str:
 
 def _with_outs(stand_in: StandIn, names: list[str]) -> Callable[..., Any]:
     def write(*args: Any, **options: Any) -> Any:
-        outs = [options.pop(name) for name in names]
-        if stand_in.takes_outs:
-            options["outs"] = tuple([out if out.numel() else None for out in outs])
+        outs = tuple(map(options.pop, names))
+        if stand_in.takes_outs and all(map(Tensor.numel, outs)):
+            return stand_in.function(*args, outs=outs, **options)
         found = stand_in.function(*args, **options)
         if type(found) is str:
             return found
         results = found if len(outs) > 1 else [found]
-        left = [(out, new) for out, new in zip(outs, results, strict=True) if out is not new]
-        if not all(_fits(out, new) for out, new in left):
+        if not all(map(_fits, outs, results)):
             return "its out= must be resized or cast"
-        for out, new in left:
-            if out.shape == new.shape:
-                out.copy_(new)
+        for out, result in zip(outs, results, strict=True):
+            if out.shape == result.shape:
+                out.copy_(result)
             else:
-                out.set_(new)
-        return tuple(outs) if len(outs) > 1 else outs[0]
+                out.set_(result)
+        return outs if len(outs) > 1 else outs[0]
 
     return write
 
