@@ -28,7 +28,7 @@ double cycles_of(const Fp8Plan& plan, const GroupedProblem& problem, const Targe
   constexpr double kL2BytesPerSm = 38, kPortBytes = 64;
   constexpr double kPromotion = 170;  // that a consumer waits for, after each of its products
   constexpr double kPerTile = 900, kPerColumn = 7;
-  constexpr double kReductionKernel = 4000, kPerPartialByte = 1.0 / 1500;
+  constexpr double kReductionKernel = 8000, kPerPartialByte = 1.0 / 700;
 
   const GemmProblem& gemm = problem.products[0].gemm;
   const WgmmaTile& tile = kFp8Tiles[plan.tile];

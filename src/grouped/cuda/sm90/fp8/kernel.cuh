@@ -8,6 +8,7 @@
 
 #include "device/launch.cuh"
 #include "device/ptx/cp_async.cuh"
+#include "device/ptx/warpgroups.cuh"
 #include "device/ptx/wgmma_fp8.cuh"
 #include "gemm/cuda/sm90/epilogue.cuh"
 #include "gemm/cuda/sm90/pipeline.cuh"
@@ -41,6 +42,8 @@ struct Params {
   int blocks_per_split;
   int cluster;
   bool weights_are_read_once;
+  bool stores_directly;  ///< in straight-line code
+  bool turns;
 };
 
 /// The scales of one k-block of a tile.
@@ -225,41 +228,70 @@ class Cta {
     }
   }
 
+  // What a consumer needs of a stage that is full.
+  struct Block {
+    std::uint32_t address;
+    float factors[2][2];  // by half, and by a lane's row
+  };
+
+  TW_DEVICE Block wait_for_block(int warp) const {
+    pipeline_.wait_full();
+    const StageScales& scales = scales_of(pipeline_.stage());
+    const float2 rows = scales.token_pairs[warp * 8 + lane_index() / 4];
+    return {stages_ + pipeline_.stage() * kStageBytes,
+            {{scales.halves[0] * rows.x, scales.halves[0] * rows.y},
+             {scales.halves[1] * rows.x, scales.halves[1] * rows.y}}};
+  }
+
+  // Consumers that queued their products together would also wait for them together, and leave the
+  // tensor cores idle while both promote. So they take turns, at a named barrier each.
   TW_DEVICE void multiply(float (&sums)[kValues], const Tile& tile, int warp) {
-    const std::uint64_t tokens =
-        ptx::operand_descriptor(stages_ + warp / 4 * sm90::kWgmmaM * kSwizzleBytes);
-    const std::uint64_t weights = ptx::operand_descriptor(stages_ + kM * kSwizzleBytes);
-    const int pair = warp * 8 + lane_index() / 4;
+    constexpr int kBoth = 128 * kTile.consumers;
+    const int consumer = warp / 4;
+    const bool takes_turns = params_.turns && tile.row + sm90::kWgmmaM < tile.row_end;
+    if (takes_turns && consumer == 1) ptx::arrive_at_named_barrier(1, kBoth);
+    Block next = wait_for_block(warp);
+    int left = end_block(tile) - first_block(tile);
+    bool is_first = true;
 #pragma unroll 1
-    for (int blocks = end_block(tile) - first_block(tile); blocks > 0; --blocks) {
+    do {
+      const Block block = next;
+      --left;
       // The shuffle lets the descriptors stay in uniform registers. They count 16 bytes.
-      const int stage = __shfl_sync(~0U, pipeline_.stage(), 0) * (kStageBytes / 16);
-      pipeline_.wait_full();
-      const StageScales& scales = scales_of(pipeline_.stage());
-      const float2 rows = scales.token_pairs[pair];
-      const float factors[2][2] = {{scales.halves[0] * rows.x, scales.halves[0] * rows.y},
-                                   {scales.halves[1] * rows.x, scales.halves[1] * rows.y}};
-      pipeline_.advance();
+      const std::uint64_t stage = ptx::operand_descriptor(__shfl_sync(~0U, block.address, 0));
+      const std::uint64_t tokens = stage + consumer * (sm90::kWgmmaM * kSwizzleBytes / 16);
 #pragma unroll
       for (int first = 0; first < kValues; first += kPartValues) {
+        const bool ends_block = first + kPartValues == kValues;
         float part[1][kPartValues];
+        if (takes_turns) ptx::sync_named_barrier(1 + consumer, kBoth);
         ptx::wgmma_fence();
 #pragma unroll
         for (int step = 0; step < 4; ++step) {
-          ptx::wgmma_fp8(part[0], tokens + stage + 2 * step,
-                         weights + stage + 2 * first * kSwizzleBytes / 16 + 2 * step, step > 0);
+          ptx::wgmma_fp8(part[0], tokens + 2 * step,
+                         stage + (kM + 2 * first) * kSwizzleBytes / 16 + 2 * step, step > 0);
         }
         ptx::wgmma_commit();
+        if (takes_turns && !(ends_block && left == 0 && consumer == 1)) {
+          ptx::arrive_at_named_barrier(2 - consumer, kBoth);
+        }
+        // All else happens while the products run.
+        if (first == 0 && !is_first) pipeline_.release_previous();
+        if (ends_block) {
+          pipeline_.advance();
+          if (left > 0) next = wait_for_block(warp);
+        }
         ptx::wgmma_wait<0>();
         ptx::pin_registers(part);
-        if (first + kPartValues == kValues) pipeline_.release_previous();
 #pragma unroll
         for (int i = 0; i < kPartValues; ++i) {
           float& sum = sums[first + i];
-          sum = fmaf(factors[(first + i) / (kValues / 2)][i / 2 % 2], part[0][i], sum);
+          sum = fmaf(block.factors[(first + i) / (kValues / 2)][i / 2 % 2], part[0][i], sum);
         }
       }
-    }
+      is_first = false;
+    } while (left > 0);
+    pipeline_.release_previous();
   }
 
   TW_DEVICE void finish(float (&sums)[1][kValues], const Tile& tile, const Corner& corner,
@@ -286,8 +318,16 @@ class Cta {
         sums[0][index] += bias, sums[0][index + 2] += bias;
       });
     }
-    if (params_.output.direct && gemm.epilogue.activation == Activation::None &&
-        boxes.suits_tma(corner.row)) {
+    if (params_.stores_directly && boxes.suits_tma(corner.row)) {
+#pragma unroll
+      for (int first = 0; first < kValues; first += kPartValues) {
+        if (gemm.epilogue.c.data == nullptr) break;
+        detail::gather<T, kPartValues, 2>(
+            gemm, gemm.epilogue.c, {0, 0, corner.row, corner.col + 2 * first},
+            [&](int index, float c) {
+              sums[0][first + index] += gemm.epilogue.beta.as<float>() * c;
+            });
+      }
       return sm90::store_directly<T, Activation::None>(sums, corner, static_cast<int>(gemm.n),
                                                        boxes.boxes);
     }
@@ -351,6 +391,9 @@ inline Params make_params(const Launch& launch) {
   }
   const GemmPlan stores{.tile_n = tile.n, .splits = plan.splits};
   params.output = sm90::make_output({gemm, stores, target, stream});
+  params.stores_directly = params.output.by_tma && gemm.out_dtype == gemm.dtype &&
+                           includes(EpilogueSteps::Bias | EpilogueSteps::AddC, gemm.steps());
+  params.turns = getenv("TW_NO_TURNS") == nullptr;
   return params;
 }
 
