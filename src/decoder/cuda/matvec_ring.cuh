@@ -153,7 +153,8 @@ class WeightRing {
     const unsigned chunk = min(chunk_, last_chunk_), offset = Format::scale_offset(scheme_, chunk);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const RowSource& row = rows_[half];
+      // INT4 has no registers to spare for its three addresses.
+      const RowSource& row = Format::kIsInt4 ? source(tile_, half) : rows_[half];
       ptx::copy_async(address(codes_at(half)), row.codes + chunk * kVectorBytes, kVectorBytes,
                       ptx::cache_policy(true));
       if (Format::kScaleBytes > 0) copy_word(word_at(kScales, half), row.scales + offset);
