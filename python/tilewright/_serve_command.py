@@ -34,8 +34,10 @@ def _one_of(*choices: str) -> Callable[[str], str]:
     return read
 
 
-# Arguments of ServedModel.from_pretrained: how each is read, its value's name, and its help.
-_PER_MODEL: dict[str, tuple[Callable[[str], Any], str, str]] = {
+_Option = tuple[Callable[[str], Any], str, str]  # how it is read, its value's name, and its help
+
+# Arguments of ServedModel.from_pretrained, and of Limits.
+_PER_MODEL: dict[str, _Option] = {
     "max_memory": (_size, "SIZE", "a budget for its weights and cache, such as 20GB"),
     "priority": (_one_of("low", "normal", "high"), "LEVEL", "low, normal or high"),
     "sm_share": (float, "SHARE", "a fraction of the GPU's SMs that it has to itself"),
@@ -43,7 +45,7 @@ _PER_MODEL: dict[str, tuple[Callable[[str], Any], str, str]] = {
     "quantize": (_one_of(*FORMATS), "FORMAT", "rounds its weights while they load"),
     "cache_tokens": (int, "N", "the size of its KV cache (default: it grows as needed)"),
 }
-_LIMITS = {
+_LIMITS: dict[str, _Option] = {
     "body_bytes": (_size, "SIZE", "of a request (default: 4MB)"),
     "queue": (int, "N", "sequences that run or wait, for each model (default: 1024)"),
     "choices": (int, "N", "n times the prompts of a request (default: 16)"),

@@ -54,11 +54,12 @@ class Answer:
                 served.pump.cancel(choice.request)
 
     async def whole(self) -> Json:
-        messages: list[Delta] = [{CONTENT: ""} for _ in self._choices]
+        pieces: list[dict[str, list[str]]] = [{CONTENT: []} for _ in self._choices]
         async for updates in self._updates():
             for index, delta in updates:
                 for field, text in delta.items():
-                    messages[index][field] = messages[index].get(field, "") + text
+                    pieces[index].setdefault(field, []).append(text)
+        messages = ({field: "".join(own[field]) for field in own} for own in pieces)
         choices = [self._choice(index, "message", each) for index, each in enumerate(messages)]
         return self._head | {"choices": choices, "usage": self._usage()}
 
