@@ -38,8 +38,7 @@ struct BlockedFactorization {
       if (panel.height() <= tallest_panel<T>(target)) return factor_panel(panel, target, queue);
       return factor_tall_panel(panel, tall_panel_scratch, queue);
     }
-    const int depth = std::min<int>(std::bit_floor(count - 1U),
-                                    triangular::tuning("BLOCK", triangular::kDeepestUpdate));
+    const int depth = std::min<int>(std::bit_floor(count - 1U), triangular::kDeepestUpdate);
     const int middle = first + depth;
     factor_columns(first, middle);
     finish_rows(first, middle, last);

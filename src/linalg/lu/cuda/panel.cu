@@ -98,25 +98,22 @@ int tallest_panel(const Target& target) {
 
 template <class T>
 void factor_panel(const Panel<T>& panel, const Target& target, const Queue& queue) {
-  using triangular::tuning;
-  constexpr int kMost = kMostRowsInThread<T>;
+  constexpr int kMost = kMostRowsInThread<T>, kLeastWorthACta = 64 * kMost;
   const int height = panel.height();
   int ctas = ceil_div(height, most_rows_in_cta<T>(target));
-  if (ctas == 1 && (height <= tuning("ONE", 1024) || queue.batch > target.clusters_at_once(2) ||
-                    target.largest_cluster() == 1)) {
-    if (height <= tuning("HALF", 256) * kMost / 2)
-      return launch_panel<T, kMost / 2, false>(panel, 1, queue);
-    return launch_panel<T, kMost, false>(panel, 1, queue);
-  }
   // Once a step has to cross the cluster, more CTAs only shorten it.
-  const int spread = std::min(ceil_div(height, tuning("SPREAD", 64) * kMost),
-                              target.largest_cluster(kLargestCluster));
-  for (int more = ctas + 1; more <= spread; ++more) {
-    if (queue.batch <= target.clusters_at_once(more)) ctas = more;
+  const int spread =
+      std::min(ceil_div(height, kLeastWorthACta), target.largest_cluster(kLargestCluster));
+  for (int more = ctas + 1; ctas > 1 && more <= spread; ++more) {
+    if (queue.batch * queue.streams <= target.clusters_at_once(more)) ctas = more;
   }
-  if (ceil_div(height, ctas) <= tuning("HALFC", 256) * kMost / 2)
-    return launch_panel<T, kMost / 2, true>(panel, ctas, queue);
-  launch_panel<T, kMost, true>(panel, ctas, queue);
+  const auto launch_with = [&]<int kRows> {
+    ctas == 1 ? launch_panel<T, kRows, false>(panel, ctas, queue)
+              : launch_panel<T, kRows, true>(panel, ctas, queue);
+  };
+  if (ceil_div(height, ctas) <= 32 * kMostWarps * kMost / 2)
+    return launch_with.template operator()<kMost / 2>();
+  launch_with.template operator()<kMost>();
 }
 
 template int tallest_panel<float>(const Target&);

@@ -17,6 +17,7 @@ struct Queue {
   bool has_wgmma;
   int sm_count;
   void* stream;
+  int streams = 1;  ///< that share the GPU, each with such a stack
 
   template <class T>
   static Queue of(std::int64_t batch, const Target& target, void* stream) {
