@@ -11,6 +11,8 @@ struct MoeOptions {
   /// Rounds the input of each expert's products to NVFP4. Its global scale is the weight's
   /// input_scale (the larger of the gate's and the up's). Without one, each row takes what
   /// `quantize` would find for that row alone, and its values are then rounded to x's dtype.
+  /// FP8 weights get FP8 inputs instead, with a scale for each row, or each 128 of it if the
+  /// weights have blocks.
   bool quantize_activations = false;
 
   // Added to each expert's products. They have x's dtype.

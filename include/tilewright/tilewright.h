@@ -295,8 +295,8 @@ typedef struct tw_moe_options {
   size_t struct_size;
   int activation; /* a tw_activation */
 
-  /* Rounds the input of each expert's products to NVFP4, under the weight's input_scale or else
-   * under the global scale that tw_quantize would find for that expert's rows. */
+  /* Rounds the input of each expert's products to NVFP4, or for FP8 weights to FP8: under the
+   * weight's input_scale, or else as tw_quantize would round each row alone. */
   int quantize_activations;
 
   /* Each may be NULL, and has x's dtype. The biases are [E, I], [E, I] and [E, H]. `residual` is

@@ -2,6 +2,7 @@
 #include "tilewright/moe.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "core/text.hpp"
 #include "formats/nvfp4/problem.hpp"
@@ -67,8 +68,11 @@ void check_routing(const Input& x, const TensorView& ids, const TensorView& weig
   }
 }
 
+bool is_fp8(const Input& weight) { return weight.format() == QuantizedFormat::Fp8; }
+
 void check_can_quantize(const Layer& layer) {
   ops::check_multiplies_quantized(kOp, layer.x.argument());
+  if (is_fp8(layer.gate) && is_fp8(layer.down)) return;
   if (layer.width() % nvfp4::kBlock == 0 && layer.inner_width() % nvfp4::kBlock == 0) return;
   throw ValueError(concat("moe: w_gate has shape ", layer.gate.shape(), "; quantize_activations ",
                           "expects its last two sizes to be multiples of 16"));
@@ -103,10 +107,10 @@ Matrix matrix_if_any(const std::optional<TensorView>& view) {
   return view ? ops::matrix_of(*view) : Matrix{};
 }
 
-// Only NVFP4's is a scale for NVFP4 activations.
+// It is for activations in the weight's own format, which only these two can have.
 const GlobalScale* input_scale_of(const Input& weight) {
-  if (weight.format() != QuantizedFormat::Nvfp4 || !weight.quantized()->input_scale) return nullptr;
-  return &*weight.quantized()->input_scale;
+  const bool applies = weight.format() == QuantizedFormat::Nvfp4 || is_fp8(weight);
+  return applies && weight.quantized()->input_scale ? &*weight.quantized()->input_scale : nullptr;
 }
 
 // Without a sort, an expert's weights are read again for each further token that chose it. That is
@@ -140,7 +144,7 @@ class Experts {
     product.gemm.epilogue.activation = options_.activation;
     product.gate = {matrix_if_any(options_.gate_bias), matrix_if_any(options_.up_bias),
                     layer.dtype(), options_.swiglu_limit.value_or(0)};
-    if (can_skip_sort(layer, routes_) && try_routes(product, {.gathers = true})) {
+    if (can_skip_sort(layer, routes_) && try_routes(product, gathering_before(layer.down))) {
       ids_were_awaited_ = true;
       return hidden;
     }
@@ -148,6 +152,11 @@ class Experts {
     if (routes_.tokens > 1) sort();
     const GlobalScale *scale = input_scale_of(layer.gate), *other = input_scale_of(layer.up);
     if (scale == nullptr) std::swap(scale, other);
+    if (options_.quantize_activations && is_fp8(layer.gate)) {
+      quantize_to_fp8(product, routes_.top_k, scale, other);
+      run(product, nullptr, nullptr);
+      return hidden;
+    }
     if (options_.quantize_activations && scale == nullptr) {
       const std::int64_t tokens = layer.x.shape()[0];
       const Matrix rounded = ops::matrix_of(staging_.allocate(layer.dtype(), layer.x.shape()));
@@ -166,7 +175,7 @@ class Experts {
     product.gemm.out = sum.out;
     product.gemm.out_dtype = sum.out_dtype;
     product.gemm.epilogue.c = sum.residual;
-    return try_routes(product, {.ids_are_ready = true, .weights = sum.weights, .bias = sum.bias});
+    return try_routes(product, {.is_ready_early = true, .weights = sum.weights, .bias = sum.bias});
   }
 
   /// It may overwrite `hidden`.
@@ -174,7 +183,9 @@ class Experts {
     TensorView results = allocate(hidden.dtype, down.shape()[1]);
     GroupedProduct product = product_into(results, {kOp, "hidden", hidden}, down);
     const GlobalScale* scale = input_scale_of(down);
-    if (options_.quantize_activations && scale == nullptr) {
+    if (options_.quantize_activations && is_fp8(down)) {
+      quantize_to_fp8(product, 0, std::exchange(scale, nullptr), nullptr);
+    } else if (options_.quantize_activations && scale == nullptr) {
       round_input(product.gemm, each_route_, product.gemm.a);
     }
     run(product, scale, nullptr);
@@ -209,6 +220,26 @@ class Experts {
     product.gemm.m = routes_.count();
     ops::set_out(product, out);
     return product;
+  }
+
+  // The gated product fetches the down product's weights, if they lie together and fit in L2.
+  RouteGroups gathering_before(const Input& down) const {
+    const auto whole = [&](const TensorView& bank) {
+      const std::int64_t size = size_of(bank.dtype);
+      const bool is_packed =
+          bank.rank() == 3 && bank.strides[2] == 1 && bank.strides[1] == bank.shape[2];
+      return is_packed ? RouteGroups::Upcoming{bank.data, bank.shape[1] * bank.shape[2] * size,
+                                               bank.strides[0] * size}
+                       : RouteGroups::Upcoming{};
+    };
+    RouteGroups routes{.gathers = true};
+    const auto codes = whole(down.values());
+    if (codes.bytes * routes_.count() > staging_.call().target().l2_cache_size / 2 ||
+        std::getenv("TW_LATE"))
+      return routes;
+    routes.upcoming[0] = codes;
+    if (down.quantized() != nullptr) routes.upcoming[1] = whole(down.quantized()->scales);
+    return routes;
   }
 
   bool try_routes(const GroupedProduct& product, RouteGroups routes) const {
@@ -279,6 +310,38 @@ class Experts {
                  .factor_stride = 1};
     product.source_rows = nullptr;
     if (product.b.quantized()) gemm.dtype = DType::BFloat16;
+  }
+
+  // Rows have blocks if the weights do, and no scale was calibrated.
+  void quantize_to_fp8(GroupedProduct& product, std::int64_t top_k, const GlobalScale* scale,
+                       const GlobalScale* other_scale) {
+    GemmProblem& gemm = product.gemm;
+    if (gemm.k == 0) return;  // the down product of experts of no width
+    const bool in_blocks = scale == nullptr && product.b.log_cols != Scales::kWholeRow;
+    Scales scales{.format = QuantizedFormat::Fp8,
+                  .dtype = DType::Float32,
+                  .log_cols = in_blocks ? product.b.log_cols : std::uint8_t{Scales::kWholeRow}};
+    scales.blocks = ops::matrix_of(
+        staging_.allocate(DType::Float32, {routes_.count(), scales.per_row(gemm.k)}));
+    if (!in_blocks) scales.blocks.col_stride = 0;
+    QuantizeRoutesProblem problem{.routes = each_route_,
+                                  .top_k = top_k,
+                                  .dense = gemm.a,
+                                  .dtype = gemm.dtype,
+                                  .width = gemm.k,
+                                  .codes = ops::matrix_of(staging_.allocate(
+                                      DType::UInt8, {routes_.count(), round_up(gemm.k, 16)})),
+                                  .scales = scales.blocks,
+                                  .in_blocks = in_blocks,
+                                  .is_given = scale != nullptr};
+    if (scale != nullptr) {
+      ops::set_global_scale(problem.given[0], *scale);
+      ops::set_global_scale(problem.given[1], other_scale != nullptr ? *other_scale : *scale);
+    }
+    staging_.call().launch(problem);
+    gemm.a = problem.codes;
+    gemm.dtype = DType::BFloat16;
+    product.a = scales;
   }
 
   const Routes& routes_;

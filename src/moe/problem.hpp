@@ -4,6 +4,7 @@
 
 #include "core/matrix.hpp"
 #include "formats/groups.hpp"
+#include "formats/scales.hpp"
 #include "grouped/gate.hpp"
 #include "tilewright/activation.hpp"
 
@@ -26,6 +27,38 @@ struct SortProblem {
   std::int32_t* offsets = nullptr;     ///< of each expert: its first
   std::int32_t* row_tokens = nullptr;  ///< of each row
   std::int32_t* route_rows = nullptr;  ///< of each route; -1 if it takes no part
+};
+
+/// Rounds the input of each route to FP8, into the route's row, as `quantize` would round it alone.
+struct QuantizeRoutesProblem {
+  static constexpr int kBlock = 128;
+
+  Groups routes{};         ///< each a group of one row
+  std::int64_t top_k = 0;  ///< if `dense` has a row for each token; else 0
+  Matrix dense{};
+  DType dtype = DType::Float32;
+  std::int64_t width = 0;
+  Matrix codes{};   ///< contiguous along a row
+  Matrix scales{};  ///< float32: one for each row, or for each kBlock of it
+  bool in_blocks = false;
+
+  /// If so, a row's scale is the larger of its expert's global scales in `given`.
+  bool is_given = false;
+  Scales given[2]{};
+
+  TW_HOST_DEVICE std::int64_t source_row(std::int64_t route, const Group& group) const {
+    return top_k > 0 ? route / top_k : group.offset;
+  }
+  TW_HOST_DEVICE float given_scale(std::int64_t expert) const {
+    const float first = given[0].global(expert), second = given[1].global(expert);
+    return first < second ? second : first;
+  }
+  TW_HOST_DEVICE std::uint8_t* codes_at(const Group& group, std::int64_t col) const {
+    return static_cast<std::uint8_t*>(codes.data) + codes.offset(0, 0, group.offset, col);
+  }
+  TW_HOST_DEVICE float* scale_at(const Group& group, std::int64_t col) const {
+    return static_cast<float*>(scales.data) + scales.offset(0, 0, group.offset, col / kBlock);
+  }
 };
 
 /// out = activation(gates) * ups, after the ExpertGate. A GPU does this in the product's epilogue.

@@ -1,5 +1,6 @@
 """Products in every format on the GPU, under each of their plans."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
@@ -19,7 +20,7 @@ from format_reference import (
     in_schemes,
 )
 from nvfp4_checks import check_plans, index_arrays, output, random_choices, shuffled_routing
-from support import LAYOUTS, numpy_dtype, place, randn, unit_roundoff
+from support import LAYOUTS, numpy_dtype, place, randn, to_float64, unit_roundoff
 
 in_dtypes = pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 
@@ -215,3 +216,45 @@ def test_fp8_tokens_lose_no_bit(gpu_tier, of_x, scheme, rng):
     operands = x.on("cuda"), weight.on("cuda")
     expected = output(dense.linear(floats(x), floats(weight)), "bfloat16", gpu_tier)
     check_plans(gpu_tier, lambda out: tw.linear(*operands, out=out), expected)
+
+
+def rounded_to_fp8(rows, block, given):
+    padded = np.pad(rows.astype(np.float32), ((0, 0), (0, -rows.shape[1] % block)))
+    blocks = padded.reshape(len(rows), -1, block)
+    scales = given or np.abs(blocks).max(-1, keepdims=True) / np.float32(448)
+    codes = np.clip(blocks / scales, -448, 448).astype(ml_dtypes.float8_e4m3fn)
+    return (codes.astype(np.float64) * scales).reshape(padded.shape)[:, : rows.shape[1]]
+
+
+@in_schemes(FP8[:3])
+@pytest.mark.parametrize("calibrated", [False, True])
+@pytest.mark.parametrize("tokens", [1, 90])
+def test_experts_that_round_their_inputs_to_fp8(tier, scheme, calibrated, tokens, rng):
+    x, (ids, weights) = (
+        randn(rng, (tokens, 400), "bfloat16", 0.1),
+        random_choices(rng, tokens, 3, 2),
+    )
+    ids[1::7, 1] = -1
+    banks = [drawn(rng, scheme, (3, *shape)) for shape in ((272, 400), (272, 400), (400, 272))]
+    placed = [bank.on(tier.device) for bank in banks]
+    input_scales = np.float32([[1, 2, 4], [3, 1, 5], [90, 70, 110]]) / 1000
+    for q, scales in zip(placed, input_scales, strict=True):
+        q.input_scale = place(scales, tier.device) if calibrated else None
+
+    expected = np.zeros(x.shape)
+    for expert, (gate, up, down) in enumerate(zip(*(bank.values for bank in banks), strict=True)):
+        rows, choices = np.nonzero(ids == expert)
+        if len(rows) == 0:
+            continue
+        first, second = input_scales[:2, expert].max(), input_scales[2, expert]
+        inputs = rounded_to_fp8(x[rows], scheme.cols or 400, calibrated and first)
+        hidden = (dense.activate(inputs @ gate.T, "silu") * (inputs @ up.T)).astype(x.dtype)
+        hidden = rounded_to_fp8(hidden, scheme.cols or 272, calibrated and second)
+        expected[rows] += weights[rows, choices, None] * (hidden @ down.T)
+
+    x, ids, weights = (place(array, tier.device) for array in (x, ids, weights))
+    actual = to_float64(tw.moe(x, *placed, ids, weights, quantize_activations=True))
+    # Rounding changes a row by a twentieth. A hidden value on the other side of a tie does less.
+    errors = np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    assert np.median(errors) < 0.012
+    assert errors.max() < 0.035

@@ -261,6 +261,22 @@ register(
     ),
     *(made for kind in DTYPES for made in grouped_products(kind)),
     *(made for kind in DTYPES if kind for made in quantized_layers(kind)),
+    # The formula leaves the rounding of the weights and the activations out.
+    case(
+        "fp8_rounded_moe",
+        partial(moe_operands, ""),
+        lambda x, *rest, **out: tw.moe(
+            x,
+            *(tw.quantize(w, "fp8") for w in rest[:3]),
+            *rest[3:],
+            quantize_activations=True,
+            **out,
+        ),
+        moe,
+        dtypes=("bfloat16",),
+        slack=40,
+        element_slack=10,
+    ),
     *(made for format in OTHER_FORMATS for made in other_formats(format)),
     case(
         "fp8_both_linear",

@@ -89,7 +89,7 @@ def moe(
 
     x is [T, H]; w_gate and w_up are [E, I, H] and w_down is [E, H, I]; expert_ids and the float32
     expert_weights are [T, top_k]. An id out of range adds nothing. `quantize_activations` rounds
-    each product's input to NVFP4.
+    each product's input to NVFP4, or to FP8 if its weights are FP8.
 
     >>> bank = np.float32([[[1]], [[2]]])  # two experts, with H = I = 1
     >>> ids, shares = np.int32([[0, 1]]), np.float32([[0.75, 0.25]])

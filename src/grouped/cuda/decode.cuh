@@ -17,47 +17,38 @@ TW_DEVICE std::uint32_t& pair_of(Fragments& fragments, int half, int j) {
   return fragments[j / 2][j % 2 * 2 + half];
 }
 
-/// Multiplies each pair j, which came from word `index_of(j)` of its chunk, by its scale.
-template <class Decoder, class IndexOf>
-TW_DEVICE void scale_fragments(Fragments& fragments, const typename Decoder::Scale (&scales)[2],
-                               bool simple, IndexOf index_of) {
-  const auto scale_all = [&]<bool kSimple>(std::bool_constant<kSimple>) {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      std::uint32_t& pair = pair_of(fragments, i / 4, i % 4);
-      pair = Decoder::template times<kSimple>(pair, scales[i / 4], index_of(i % 4));
-    }
-  };
-  if (simple) {
-    scale_all(std::true_type{});
-  } else {
-    scale_all(std::false_type{});
-  }
+/// Whether the decoder's shorter form takes all the scales whose bits were gathered by "or", in any
+/// lane of the warp.
+template <class Decoder>
+TW_DEVICE bool are_all_simple(const Scales& scheme, unsigned bits) {
+  const auto scale = Decoder::scale(static_cast<typename Decoder::Stored>(bits));
+  return Decoder::are_simple(scheme, {scale, scale});
 }
 
 /// Word `index` of a chunk of 4-bit codes in each row. k comes out as `interleave` has it.
-template <class Decoder>
+template <class Decoder, bool kSimple>
 TW_DEVICE void decode_interleaved(Fragments& fragments, const std::uint32_t (&words)[2], int index,
-                                  const typename Decoder::Scale (&scales)[2], bool simple) {
+                                  const typename Decoder::Scale (&scales)[2]) {
 #pragma unroll
   for (int h = 0; h < 2; ++h) {
     const Pairs pairs = Decoder::Codes::interleaved(words[h]);
 #pragma unroll
-    for (int j = 0; j < 4; ++j) pair_of(fragments, h, j) = pairs[j];
+    for (int j = 0; j < 4; ++j) {
+      pair_of(fragments, h, j) = Decoder::template times<kSimple>(pairs[j], scales[h], index);
+    }
   }
-  scale_fragments<Decoder>(fragments, scales, simple, [index](int) { return index; });
 }
 
 /// One byte of each word of a chunk of 4-bit codes in each row. k keeps its order.
-template <class Decoder>
+template <class Decoder, bool kSimple>
 TW_DEVICE void decode_in_order(Fragments& fragments, const Pairs (&chunks)[2],
-                               std::uint32_t selector, const typename Decoder::Scale (&scales)[2],
-                               bool simple) {
+                               std::uint32_t selector, const typename Decoder::Scale (&scales)[2]) {
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    pair_of(fragments, i / 4, i % 4) = Decoder::Codes::pair(chunks[i / 4][i % 4], selector);
+    const int h = i / 4, j = i % 4;
+    const std::uint32_t pair = Decoder::Codes::pair(chunks[h][j], selector);
+    pair_of(fragments, h, j) = Decoder::template times<kSimple>(pair, scales[h], j);
   }
-  scale_fragments<Decoder>(fragments, scales, simple, [](int j) { return j; });
 }
 
 }  // namespace tilewright::gpu::grouped

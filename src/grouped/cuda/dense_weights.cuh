@@ -20,6 +20,10 @@ struct DenseWeights {
   using AlignedLoader = AlignedValues<T, kPitch>;
   using GeneralLoader = GeneralValues<T, kPitch>;
 
+  static TW_DEVICE bool is_simple(const Scales& /*scheme*/, const std::byte* /*rows*/) {
+    return true;
+  }
+
   class Reader {
    public:
     TW_DEVICE explicit Reader(const WarpRows& rows)
@@ -33,7 +37,7 @@ struct DenseWeights {
     /// Calls `use(batch, fragments)` on each batch of a k-block. If the weights have kScalesSums,
     /// it calls `scale_sums` with the scales of the lane's two rows at the end of each block of
     /// them.
-    template <int kUnrolled, int kWidth, class Use, class ScaleSums>
+    template <int kUnrolled, int kWidth, bool kSimple, class Use, class ScaleSums>
     TW_DEVICE void for_each_batch(const std::byte* rows, int /*block*/, Use&& use,
                                   ScaleSums&& /*scale_sums*/) const {
       const std::uint32_t address = ptx::shared_address(rows) + offset_;

@@ -1,7 +1,6 @@
 #include "grouped/cuda/gpu.hpp"
 
 #include "core/environment.hpp"
-#include "formats/dispatch.hpp"
 #include "gemm/cuda/kernels.hpp"
 #include "grouped/cuda/blackwell/block_scaled.hpp"
 #include "grouped/cuda/few_tokens/launch.hpp"
@@ -20,12 +19,7 @@ GroupedPlan choose(const GroupedProblem& problem, const Target& target, std::siz
 void run_few_tokens(const Call& call, const GroupedProblem& problem, const RouteGroups& routes,
                     const FewTokensPlan& plan) {
   call.record(describe(plan, problem, routes));
-  const gpu::few_tokens::Launch launch{problem, routes, plan, call.target(), call.stream().handle};
-  const auto format = format_of(problem.products[0].b);
-  if (!format) return gpu::few_tokens::launch_dense(launch);
-  with_format(*format, [&](auto constant) {
-    gpu::few_tokens::launch_quantized<decltype(constant)::value>(launch);
-  });
+  gpu::few_tokens::run(problem, routes, plan, call.stream().handle);
 }
 
 void run_slices(const Call& call, const GroupedProblem& problem, const GroupedPlan& plan) {

@@ -130,14 +130,23 @@ class Consumer {
         }
       }
       const std::byte* tokens = memory_.token_tile(pipeline_.stage(), role_);
-      reader.template for_each_batch<Multiplier<kFamily>::kUnrolled, kWidth>(
-          memory_.weight_rows(pipeline_.stage(), role_), block,
-          [&](unsigned batch, Fragments& fragments) {
-            Multiplier<kFamily>::template multiply<T, kWidth>(
-                sums[0], fragments, tokens, {batch / 2 * kAtomPitch, batch % 2 * kSteps});
-          },
-          scale_sums);
-      if constexpr (!kScalesBlocks) Multiplier<kFamily>::end_stage(sums);
+      const std::byte* rows = memory_.weight_rows(pipeline_.stage(), role_);
+      const auto multiply_batch = [&](unsigned batch, Fragments& fragments) {
+        Multiplier<kFamily>::template multiply<T, kWidth>(
+            sums[0], fragments, tokens, {batch / 2 * kAtomPitch, batch % 2 * kSteps});
+      };
+      if (Weights::is_simple(product.b, rows)) {
+        reader.template for_each_batch<Multiplier<kFamily>::kUnrolled, kWidth, true>(
+            rows, block, multiply_batch, scale_sums);
+        if constexpr (!kScalesBlocks) Multiplier<kFamily>::end_stage(sums);
+      } else {
+        // The rarer form is not unrolled, so a batch must end before its registers are used again.
+        const auto finish_batch = [&](unsigned batch, Fragments& fragments) {
+          multiply_batch(batch, fragments);
+          Multiplier<kFamily>::end_stage(sums);
+        };
+        reader.template for_each_batch<1, kWidth, false>(rows, block, finish_batch, scale_sums);
+      }
       pipeline_.release();
     } while ((block += role_.splits()) < end);
 #pragma unroll

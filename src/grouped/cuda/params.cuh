@@ -42,7 +42,10 @@ inline Access access_of(const Scales& scales, std::int64_t k) {
                ? Access::Words
                : Access::Elements;
   }
-  if (!scales.swizzled) return access_of(scales.blocks, scales.per_row(k), 1);
+  if (!scales.swizzled) {
+    if (!has_32_bit_pitch(scales.blocks, 2)) return Access::Elements;
+    return access_of(scales.blocks, scales.per_row(k), 1);
+  }
   return access_of({scales.blocks.data, 0, 1, scales.blocks.outer_stride}, 4, 1);
 }
 

@@ -18,14 +18,13 @@ class InterleavedReader {
                                                              lane % 4 * kAtoms / 2)),
         scales_(rows, lane, lane % 4 * kAtoms / 2) {}
 
-  template <int kUnrolled, int kWidth, class Use, class ScaleSums>
+  template <int kUnrolled, int kWidth, bool kSimple, class Use, class ScaleSums>
   TW_DEVICE void for_each_batch(const std::byte* rows, unsigned block, Use&& use,
                                 ScaleSums&& /*scale_sums*/) const {
     static_assert(!Decoder::kScalesSums, "a batch would mix blocks");
     // A read takes as many words as the registers beside the sums can hold.
     constexpr int kWords = std::min(kWidth <= 80 ? 4 : kWidth <= 96 ? 2 : 1, kUnrolled);
     typename Decoder::Scale scales[2];
-    bool simple = true;
 #pragma unroll(kUnrolled / kWords)
     for (unsigned first = 0; first < 2 * kAtoms; first += kWords) {
       Packed<std::uint32_t, kWords> words[2];
@@ -35,13 +34,13 @@ class InterleavedReader {
         words[h] = *reinterpret_cast<const Packed<std::uint32_t, kWords>*>(codes + first % 4 * 4);
       }
       if (first % (4 * BlockScales::kChunksPerScale) == 0) {
-        simple = scales_.read(scales, rows, block, first / 4);
+        scales_.read(scales, rows, block, first / 4);
       }
 #pragma unroll
       for (int i = 0; i < kWords; ++i) {
         Fragments fragments;
-        decode_interleaved<Decoder>(fragments, {words[0][i], words[1][i]}, (first + i) % 4, scales,
-                                    simple);
+        decode_interleaved<Decoder, kSimple>(fragments, {words[0][i], words[1][i]}, (first + i) % 4,
+                                             scales);
         use(first + i, fragments);
       }
     }
@@ -63,16 +62,16 @@ class OrderedReader {
       : offset_(ValueLayout<std::uint8_t, kPitch>::offset_of(rows.stage_row(lane_), 0)),
         scales_(rows, lane_, lane_ % 4) {}
 
-  template <int kUnrolled, int kWidth, class Use, class ScaleSums>
+  template <int kUnrolled, int kWidth, bool kSimple, class Use, class ScaleSums>
   TW_DEVICE void for_each_batch(const std::byte* rows, unsigned block, Use&& use,
                                 ScaleSums&& scale_sums) const {
     // Wider sums leave no registers for reading ahead.
-    constexpr bool kAhead = kWidth <= 96 && !Decoder::kScalesSums;
+    constexpr bool kAhead = kWidth <= 96 && kSimple && !Decoder::kScalesSums;
     const std::uint32_t selector = Decoder::Codes::selector(lane_ % 4);
 
     // The lanes of a row convert the scales of one chunk each.
     typename Decoder::Scale own[2], scales[2] = {};
-    const bool simple = scales_.read(own, rows, block, 0);
+    scales_.read(own, rows, block, 0);
     Pairs chunks[2];
     const auto read = [&](unsigned batch) {
 #pragma unroll
@@ -84,11 +83,11 @@ class OrderedReader {
       }
     };
     if (kAhead) read(0);
-#pragma unroll kUnrolled
+#pragma unroll(Decoder::kScalesSums ? 1 : kUnrolled)
     for (unsigned batch = 0; batch < kBatches; ++batch) {
       if (!kAhead) read(batch);
       Fragments fragments;
-      decode_in_order<Decoder>(fragments, chunks, selector, scales, simple);
+      decode_in_order<Decoder, kSimple>(fragments, chunks, selector, scales);
       if (kAhead && batch + 1 < kBatches) read(batch + 1);  // before the wait for the tensor cores
       use(batch, fragments);
       if constexpr (Decoder::kScalesSums) {
@@ -115,7 +114,7 @@ class ByteReader {
                 lane % 4 * 2),
         scales_(rows, lane, 0) {}
 
-  template <int kUnrolled, int kWidth, class Use, class ScaleSums>
+  template <int kUnrolled, int kWidth, bool kSimple, class Use, class ScaleSums>
   TW_DEVICE void for_each_batch(const std::byte* rows, unsigned block, Use&& use,
                                 ScaleSums&& scale_sums) const {
 #pragma unroll kUnrolled
@@ -167,6 +166,15 @@ struct QuantizedWeights {
       kBits == 8, ByteReader<Decoder, BlockScales, kAtoms>,
       std::conditional_t<kInterleaved, InterleavedReader<Decoder, BlockScales, kAtoms>,
                          OrderedReader<Decoder, BlockScales>>>;
+
+  /// Whether a stage can take the decoder's shorter form. A warpgroup's warps all agree.
+  static TW_DEVICE bool is_simple(const Scales& scheme, const std::byte* rows) {
+    if constexpr (kIsNvfp4 || kScalesSums) {
+      return true;
+    } else {
+      return are_all_simple<Decoder>(scheme, BlockScales::gather_bits(rows));
+    }
+  }
 };
 
 }  // namespace tilewright::gpu::grouped

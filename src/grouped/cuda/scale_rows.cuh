@@ -15,11 +15,22 @@ class ScaleRows {
  public:
   static constexpr int kChunksPerScale = 1;
 
-  /// A lane copies two rows.
+  /// A lane copies two rows, unless they lie in words: neighbouring lanes then share a row, since
+  /// L1 takes a cycle for each line that a copy touches.
   class AlignedLoader {
    public:
     TW_DEVICE explicit AlignedLoader(const TileSource& source)
-        : AlignedLoader(source, RowHalf(source)) {}
+        : AlignedLoader(source, RowHalf(source)) {
+      if (whole_ || scales_.swizzled) return;
+      const RowHalf half(source);
+      const int row = half.lane / kWords, word = half.lane % kWords;
+      rows_[0] = element_at<const std::uint8_t>(
+          scales_.blocks, {source.tile.matrix, 0, half.first_row + row * half.row_step, 4 * word});
+      word_step_ = static_cast<int>(scales_.blocks.row_stride) * half.row_step;
+      offset_ = kAt + half.stage_row(row) * kRowBytes + 4 * word;
+      length_ -= 4 * word;
+      rows_left_ = max(half.rows_left - row, 0);
+    }
 
     TW_DEVICE void load(std::byte* rows, unsigned block) const {
       const std::uint32_t offset = ptx::shared_address(rows) + offset_;
@@ -29,6 +40,7 @@ class ScaleRows {
         ptx::copy_whole_async<16>(offset + kSecond, rows_[1] + first, first < length_);
         return;
       }
+      if (rows_left_ != kSwizzled) return load_words(offset, block);
 #pragma unroll
       for (int i = 0; i < 2 * kWords; ++i) {
         const unsigned word = kWords * block + i / 2;
@@ -53,6 +65,20 @@ class ScaleRows {
     static constexpr int kSecond = 16 * kRowBytes;
     static constexpr int kSwizzledWord = swizzled_scale_offset(0, 4, 0);
 
+    static constexpr int kSwizzled = -1;
+
+    TW_DEVICE void load_words(std::uint32_t offset, unsigned block) const {
+      const int first = 4 * kWords * block;
+#pragma unroll
+      for (int row = 0; row < kHalfRows; row += 16 / kWords) {
+        if (row >= rows_left_) continue;
+        ptx::copy_whole_async<4>(offset + row * kRowBytes + first % 16,
+                                 ptx::advanced(rows_[0] + first, row, word_step_), first < length_);
+      }
+    }
+
+   public:
+    /// With two rows for each lane.
     TW_DEVICE AlignedLoader(const TileSource& source, RowHalf half)
         : scales_(half.of_up ? source.product.up : source.product.b),
           offset_(kAt + half.stage_row(half.lane) * kRowBytes),
@@ -71,11 +97,13 @@ class ScaleRows {
       whole_ = source.loads.scales == Access::Chunks;
     }
 
+   private:
     const Scales& scales_;
     int offset_;
     int length_;
     const std::uint8_t* rows_[2];  ///< past the edge, the last one again
-    int word_step_;
+    int word_step_;                ///< or, where lanes share a row, the step from row to row
+    int rows_left_ = kSwizzled;
     bool whole_;
   };
 
@@ -83,7 +111,7 @@ class ScaleRows {
     const TileSource& source;
 
     TW_DEVICE void load(std::byte* rows, unsigned block) const {
-      AlignedLoader(source).load_elements(rows, block);
+      AlignedLoader(source, RowHalf(source)).load_elements(rows, block);
     }
   };
 
@@ -93,8 +121,8 @@ class ScaleRows {
     TW_DEVICE Reader(const WarpRows& rows, unsigned lane, unsigned first_chunk)
         : offset_(kAt + rows.stage_row(lane) * kRowBytes + 2 * first_chunk) {}
 
-    /// Those of its two rows. Returns the decoder's `are_simple`.
-    TW_DEVICE bool read(typename Decoder::Scale (&scales)[2], const std::byte* rows, unsigned block,
+    /// Those of its two rows.
+    TW_DEVICE void read(typename Decoder::Scale (&scales)[2], const std::byte* rows, unsigned block,
                         unsigned chunk) const {
       const std::byte* first = rows + offset_ + kWords * block % 4 * 4 + 2 * chunk;
 #pragma unroll
@@ -102,7 +130,6 @@ class ScaleRows {
         scales[h] = Decoder::scale(
             *reinterpret_cast<const std::uint16_t*>(first + h * kHalfRows * kRowBytes));
       }
-      return true;
     }
 
    private:

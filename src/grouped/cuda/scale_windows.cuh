@@ -145,6 +145,19 @@ class ScaleWindows {
   using AlignedLoader = Loaders<typename Factors::AlignedLoader, typename Zeros::AlignedLoader>;
   using GeneralLoader = Loaders<typename Factors::GeneralLoader, typename Zeros::GeneralLoader>;
 
+  /// The "or" of a lane's share of a warpgroup's scales, if they are bytes.
+  static TW_DEVICE unsigned gather_bits(const std::byte* rows) {
+    if (sizeof(Stored) > 1) return 0;
+    unsigned bits = 0;
+#pragma unroll
+    for (int at = kAt; at < Factors::kEnd; at += 32 * 16) {
+      const uint4 words = reinterpret_cast<const uint4*>(rows + at)[lane_index()];
+      bits |= words.x | words.y | words.z | words.w;
+    }
+    bits |= bits >> 16;
+    return bits | bits >> 8;
+  }
+
   /// As that of ScaleRows.
   class Reader {
    public:
@@ -153,7 +166,7 @@ class ScaleWindows {
           factors_(rows, lane, 32 * first_chunk, log_cols()),
           zeros_(rows, lane, 32 * first_chunk, log_cols()) {}
 
-    TW_DEVICE bool read(typename Decoder::Scale (&scales)[2], const std::byte* rows, unsigned block,
+    TW_DEVICE void read(typename Decoder::Scale (&scales)[2], const std::byte* rows, unsigned block,
                         unsigned chunk) const {
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
@@ -164,8 +177,6 @@ class ScaleWindows {
           scales[h] = Decoder::scale(stored, zeros_.read(rows, h, block, log_cols(), 0));
         }
       }
-      if constexpr (kInfo.bits == 4) return Decoder::are_simple(scheme_, scales);
-      return true;
     }
 
    private:

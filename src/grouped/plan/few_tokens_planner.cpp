@@ -1,7 +1,6 @@
 #include "grouped/plan/few_tokens_planner.hpp"
 
 #include "gemm/plan/planner.hpp"
-#include "grouped/plan/load.hpp"
 
 namespace tilewright::ops {
 namespace {
@@ -13,11 +12,17 @@ std::int64_t row_bytes(const GroupedProduct& product) {
   return product.gemm.k * (format ? info_of(*format).bits : 16) / 8;
 }
 
+bool has_short_pitch(const Matrix& matrix) {
+  return matrix.row_stride >= 0 && matrix.row_stride < 1 << 28;
+}
+
 bool can_read(const GroupedProduct& product, const Matrix& values, const Scales& scales) {
   const GemmProblem& gemm = product.gemm;
+  if (!has_short_pitch(values)) return false;
   if (!scales.quantized()) return has_aligned_rows(values, gemm.n, gemm.k, 2);
   const auto lie_in_rows = [&](const Matrix& matrix) {
-    return matrix.data == nullptr || matrix.col_stride == 1 || scales.per_row(gemm.k) == 1;
+    return matrix.data == nullptr ||
+           (has_short_pitch(matrix) && (matrix.col_stride == 1 || scales.per_row(gemm.k) == 1));
   };
   const Matrix& blocks = scales.blocks;
   const auto places = reinterpret_cast<std::uintptr_t>(blocks.data) |
@@ -34,11 +39,17 @@ bool can_read(const GroupedProduct& product, const Matrix& values, const Scales&
 bool can_run(const GroupedProblem& problem, const Target& target) {
   const GroupedProduct& product = problem.products[0];
   const GemmProblem& gemm = product.gemm;
-  const bool reads_tokens = !product.a.quantized() && product.token_scales.data == nullptr &&
+  const bool reads_tokens = !product.a.quantized() && product.a.factors == nullptr &&
+                            product.token_scales.data == nullptr &&
+                            product.source_rows == nullptr && has_short_pitch(gemm.a) &&
                             gemm.a.row_stride % 8 == 0 && has_aligned_rows(gemm.a, 1, gemm.k, 2);
-  return target.allows(Tier::Sm80) && is_half(gemm.dtype) && problem.product_count == 1 &&
-         gemm.k > 0 && gemm.k < 1 << 24 && row_bytes(product) % 16 == 0 && reads_tokens &&
-         can_read(product, gemm.b, product.b) &&
+  using enum EpilogueSteps;
+  const EpilogueSteps steps = gemm.gated ? Activate | Gate : Bias | Activate | AddC;
+  const bool finishes =
+      includes(steps, gemm.steps()) && gemm.epilogue.beta == 1 && gemm.n >= Plan::kRows;
+  return finishes && target.allows(Tier::Sm80) && is_half(gemm.dtype) &&
+         problem.product_count == 1 && gemm.k > 0 && gemm.k < 1 << 24 &&
+         row_bytes(product) % 16 == 0 && reads_tokens && can_read(product, gemm.b, product.b) &&
          (!gemm.gated || can_read(product, gemm.up, product.up));
 }
 
@@ -46,43 +57,37 @@ bool can_run(const GroupedProblem& problem, const Target& target) {
 
 std::optional<FewTokensPlan> plan_few_tokens(const GroupedProblem& problem,
                                              const RouteGroups& routes, const Target& target) {
-  // A group's tokens take turns, so this bounds what an uneven routing can cost.
-  constexpr std::int64_t kMostRows = 512, kMostGroups = 512;
+  constexpr std::int64_t kMostRoutes = 512, kMostTokens = 16;
   const GroupedProduct& product = problem.products[0];
   const GemmProblem& gemm = product.gemm;
   const Groups& groups = problem.groups;
+  const bool is_layer = groups.count == 1 && groups.indices.data == nullptr &&
+                        groups.rows.data == nullptr && groups.offsets.data == nullptr;
+  const bool is_few = routes.top_k > 0 ? gemm.m <= kMostRoutes : is_layer && gemm.m <= kMostTokens;
   const int together = routes.are_summed() ? routes.top_k : 1;
-  constexpr int kWarpBytes =
-      (2 * Plan::kRoundSteps * Plan::kStepBytes + 4 * Plan::kTokens) * Plan::kRows;
-  const int most_warps = std::min<int>(Plan::kMostWarps, target.shared_mem_per_block / kWarpBytes);
-  if (gemm.m > kMostRows || groups.count > kMostGroups || together > most_warps ||
-      !can_run(problem, target)) {
-    return std::nullopt;
-  }
-  const Load load(problem);
-  if (load.rows > 8 * Plan::kTokens) return std::nullopt;
+  const int most_warps = std::min<int>(
+      Plan::kMostWarps, target.shared_mem_per_block / (2 * Plan::kStageBytes + Plan::kSumBytes));
+  if (!is_few || together > most_warps || !can_run(problem, target)) return std::nullopt;
 
-  Plan plan;
-  const bool may_be_empty = groups.rows.data != nullptr;
-  plan.slots =
-      static_cast<int>(may_be_empty ? std::min(groups.count, gemm.m) : groups.count) / together;
-  plan.token_tiles = groups.count == 1 ? static_cast<int>(ceil_div(gemm.m, Plan::kTokens)) : 1;
-
-  // As many warps as can run at once.
+  // As many warps as can run at once, if each gets a round or most of one.
   const auto steps = static_cast<int>(ceil_div(row_bytes(product), Plan::kStepBytes));
-  const double busy_groups = routes.top_k > 0 ? groups.count : load.busy_groups;
-  const double tiles = busy_groups * plan.token_tiles *
-                       static_cast<double>(ceil_div(gemm.n << int{gemm.gated}, Plan::kRows));
-  const auto ctas_on_an_sm = static_cast<int>(std::ceil(tiles / together / target.sm_count));
-  int splits = std::max(most_warps / ctas_on_an_sm / together, 1);
-  if (const char* text = std::getenv("TW_SPLITS"))
-    splits = std::min(std::atoi(text), Plan::kMostWarps / together);
-  plan.steps = ceil_div(steps, splits);
+  const std::int64_t tiles = (routes.top_k > 0 ? gemm.m : ceil_div(gemm.m, Plan::kTokens)) *
+                             ceil_div(gemm.n << int{gemm.gated}, Plan::kRows);
+  const std::int64_t ctas_on_an_sm = ceil_div(tiles / together, target.sm_count);
+  const int room = std::max(static_cast<int>(most_warps / ctas_on_an_sm / together), 1);
+  Plan plan;
+  plan.steps =
+      std::max(ceil_div(steps, room), ctas_on_an_sm * together > 1 ? Plan::kRoundSteps : 2);
+  if (const char* text = std::getenv(routes.are_summed() ? "TW_DOWN" : "TW_SPLITS"))
+    plan.steps = ceil_div(steps, std::min(std::atoi(text), Plan::kMostWarps / together));
   plan.splits = ceil_div(steps, plan.steps);
+  plan.steps = ceil_div(steps, plan.splits);
   plan.stages = plan.steps > Plan::kRoundSteps ? 2 : 1;
 
-  const double bytes = tiles * Plan::kRows * steps * Plan::kStepBytes;
-  plan.is_quickest = groups.count == 1 && gemm.m <= 2 * Plan::kTokens && bytes <= 12e6;
+  // Each further tile of tokens decodes the weights again.
+  constexpr std::int64_t kMostBytes = 20 << 20;
+  plan.is_quickest =
+      gemm.m <= Plan::kTokens || tiles * Plan::kRows * row_bytes(product) <= kMostBytes;
   return plan;
 }
 

@@ -4,6 +4,7 @@
 
 #include "cpu/element.hpp"
 #include "cpu/parallel.hpp"
+#include "formats/fp8/codec.hpp"
 #include "gemm/cpu/panel.hpp"
 #include "math/activation.hpp"
 
@@ -71,7 +72,45 @@ void combine_chunk(const CombineProblem& problem, std::int64_t token, std::int64
   store_row(problem.out, problem.out_dtype, token, col, count, sums);
 }
 
+void quantize_route(const QuantizeRoutesProblem& problem, std::int64_t route) {
+  constexpr std::int64_t kBlock = QuantizeRoutesProblem::kBlock;
+  const Group group = problem.routes[route];
+  if (group.rows == 0) return;
+  const auto for_each_block = [&](const auto& body) {
+    for (std::int64_t col = 0; col < problem.width; col += kBlock) {
+      const std::int64_t count = std::min(kBlock, problem.width - col);
+      const Matrix& dense = problem.dense;
+      float values[kBlock] = {};
+      load_row({dense.data, problem.dtype, 0, 0, dense.row_stride, dense.col_stride},
+               problem.source_row(route, group), col, count, values);
+      body(col, count, values);
+    }
+  };
+  float scale = problem.given_scale(group.matrix);
+  if (!problem.is_given && !problem.in_blocks) {
+    formats::Magnitude largest = 0;
+    for_each_block([&](auto, auto, const auto& values) {
+      largest = formats::largest_finite(values, largest);
+    });
+    scale = fp8::scale_for(largest);
+  }
+  for_each_block([&](std::int64_t col, std::int64_t count, const auto& values) {
+    if (problem.in_blocks) scale = fp8::scale_for(formats::largest_finite(values, 0));
+    *problem.scale_at(group, col) = scale;
+    std::uint8_t* codes = problem.codes_at(group, col);
+    for (std::int64_t index = 0; index < count; ++index)
+      codes[index] = fp8::encode_value(values[index], scale);
+  });
+}
+
 }  // namespace
+
+void run(const QuantizeRoutesProblem& problem) {
+  parallel_for(problem.routes.count, ceil_div(kTermsPerThread, problem.width),
+               [&](auto begin, auto end) {
+                 for (auto route = begin; route < end; ++route) quantize_route(problem, route);
+               });
+}
 
 void run(const SortProblem& problem) {
   const Routes& routes = problem.routes;

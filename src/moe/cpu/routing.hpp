@@ -6,6 +6,7 @@
 namespace tilewright::cpu {
 
 void run(const SortProblem& problem);
+void run(const QuantizeRoutesProblem& problem);
 void run(const GateProblem& problem);
 void run(const CombineProblem& problem);
 

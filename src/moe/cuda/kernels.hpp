@@ -7,6 +7,7 @@
 namespace tilewright::gpu {
 
 void run(const SortProblem& problem, void* stream);
+void run(const QuantizeRoutesProblem& problem, void* stream);
 void run(const CombineProblem& problem, void* stream);
 
 }  // namespace tilewright::gpu

@@ -3,7 +3,7 @@
 namespace tilewright::gpu::few_tokens {
 
 void launch_dense(const Launch& request) {
-  if (request.problem.products[0].gemm.dtype == DType::Float16) {
+  if (request.dtype == DType::Float16) {
     return launch_with<NoScales<Half>>(request);
   }
   launch_with<NoScales<BFloat16>>(request);

@@ -1,25 +1,18 @@
-// How a warp loads the scales of its two rows, and makes a step's product with them. `load` asks
-// for those of a round, and `take` makes them the current ones. `multiply` calls `use(fragments,
+// How a warp loads the scales of its rows, and makes a step's product with them. `load` asks for
+// those of a round, and `take` makes them the current ones. `multiply` calls `use(fragments,
 // batch)` for each batch of MMAs, which add to `sums`.
 #pragma once
 
-#include "device/matrix.cuh"
 #include "device/ptx/cache.cuh"
 #include "formats/cuda/decoders.cuh"
 #include "grouped/cuda/decode.cuh"
-#include "grouped/plan/few_tokens_planner.hpp"
+#include "grouped/cuda/few_tokens/launch.hpp"
 
 namespace tilewright::gpu::few_tokens {
 
 inline constexpr int kRound = FewTokensPlan::kRoundSteps;
 
 TW_DEVICE int lane() { return static_cast<int>(threadIdx.x % 32); }
-
-/// The matrix's strides count Units.
-template <class E, class Unit = E>
-TW_DEVICE const E* row_of(const Matrix& matrix, unsigned index, unsigned row) {
-  return reinterpret_cast<const E*>(element_at<const Unit>(matrix, {index, 0, row, 0}));
-}
 
 /// The chunks of a row that a warp has still to multiply. Steps count from `first`.
 struct Span {
@@ -31,6 +24,31 @@ struct Span {
   TW_DEVICE bool has_chunk(int step) const { return own() + 4 * step < end; }
 };
 
+/// A lane's row in each half of a pair of banks.
+template <class E>
+struct RowPair {
+  const Bank (&banks)[2];
+  const E* rows[2];
+
+  TW_DEVICE RowPair(const Bank (&pair)[2], const Weights& weights, unsigned first_row,
+                    int first_col, unsigned log_rows = 0)
+      : banks(pair) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const unsigned row = first_row + h * weights.second_half + lane() / 4;
+      rows[h] = reinterpret_cast<const E*>(banks[h].row(row >> log_rows)) + first_col;
+    }
+  }
+
+  TW_DEVICE void move_to(unsigned matrix) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      rows[h] = reinterpret_cast<const E*>(reinterpret_cast<const std::byte*>(rows[h]) +
+                                           matrix * banks[h].matrix_pitch);
+    }
+  }
+};
+
 /// Dense weights, which are their own decoder.
 template <class T>
 struct NoScales {
@@ -38,15 +56,15 @@ struct NoScales {
   static constexpr int kBits = 16;
   static constexpr float kDeferredScale = 1;
 
-  TW_DEVICE explicit NoScales(const Scales& /*scheme*/) {}
-  TW_DEVICE void aim(int /*half*/, const Scales& /*scales*/, unsigned /*matrix*/, unsigned /*row*/,
-                     Span /*span*/) {}
+  TW_DEVICE NoScales(const Weights& /*weights*/, unsigned /*first_row*/, Span /*span*/) {}
+  TW_DEVICE void move_to(unsigned /*matrix*/) {}
   TW_DEVICE void prefetch(Span /*span*/) const {}
   TW_DEVICE void load(Span /*span*/) {}
   TW_DEVICE void take() {}
   TW_DEVICE void advance() {}
+  static TW_DEVICE bool is_simple() { return true; }
 
-  template <class Use>
+  template <bool kSimple, class Use>
   TW_DEVICE void multiply(float (& /*sums*/)[4], int /*step*/, const Pairs (&chunks)[2],
                           Use&& use) const {
     grouped::Fragments fragments;
@@ -62,58 +80,58 @@ class ChunkScales {
  public:
   static constexpr int kBits = 4;
 
-  TW_DEVICE explicit ChunkScales(const Scales& scheme) : scheme_(scheme) {}
+  TW_DEVICE ChunkScales(const Weights& weights, unsigned first_row, Span span)
+      : source_(weights.scales, weights, first_row, span.own()) {}
 
-  TW_DEVICE void aim(int half, const Scales& scales, unsigned matrix, unsigned row, Span span) {
-    rows_[half] = row_of<Stored, std::byte>(scales.blocks, matrix, row) + span.own();
-  }
+  TW_DEVICE void move_to(unsigned matrix) { source_.move_to(matrix); }
 
   TW_DEVICE void prefetch(Span span) const {
     if (!span.has_chunk(0)) return;
-    for (const Stored* row : rows_) ptx::prefetch_to_l2(row);
+    for (const Stored* row : source_.rows) ptx::prefetch_to_l2(row);
   }
 
   TW_DEVICE void load(Span span) {
 #pragma unroll
     for (int i = 0; i < 2 * kRound; ++i) {
-      if (span.has_chunk(i / 2)) stored_[i / 2][i % 2] = rows_[i % 2][i / 2 * 4];
+      if (span.has_chunk(i / 2)) stored_[i / 2][i % 2] = source_.rows[i % 2][i / 2 * 4];
     }
   }
 
   TW_DEVICE void take() {
+    unsigned all = 0;
 #pragma unroll
-    for (int i = 0; i < 2 * kRound; ++i)
+    for (int i = 0; i < 2 * kRound; ++i) {
       scales_[i / 2][i % 2] = Decoder::scale(stored_[i / 2][i % 2]);
+      all |= stored_[i / 2][i % 2];
+    }
+    is_simple_ = grouped::are_all_simple<Decoder>({}, all);
   }
 
   TW_DEVICE void advance() {
-    for (const Stored*& row : rows_) row += 4 * kRound;
+    for (const Stored*& row : source_.rows) row += 4 * kRound;
   }
 
-  template <class Use>
+  TW_DEVICE bool is_simple() const { return is_simple_; }
+
+  template <bool kSimple, class Use>
   TW_DEVICE void multiply(float (& /*sums*/)[4], int step, const Pairs (&chunks)[2],
                           Use&& use) const {
-    const auto& scales = scales_[step];
-    const auto use_batches = [&](bool simple) {
 #pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        grouped::Fragments fragments;
-        grouped::decode_interleaved<Decoder>(fragments, {chunks[0][j], chunks[1][j]}, j, scales,
-                                             simple);
-        use(fragments, j);
-      }
-    };
-    if (Decoder::are_simple(scheme_, scales)) return use_batches(true);
-    use_batches(false);
+    for (int j = 0; j < 4; ++j) {
+      grouped::Fragments fragments;
+      grouped::decode_interleaved<Decoder, kSimple>(fragments, {chunks[0][j], chunks[1][j]}, j,
+                                                    scales_[step]);
+      use(fragments, j);
+    }
   }
 
  private:
   using Stored = typename Decoder::Stored;
 
-  const Scales& scheme_;
-  const Stored* rows_[2];
+  RowPair<Stored> source_;
   unsigned stored_[kRound][2] = {};  ///< in whole registers, so that loading one waits for nothing
   typename Decoder::Scale scales_[kRound][2];
+  bool is_simple_ = true;
 };
 
 /// FP8, and INT4 in blocks of 128 or more: a step lies under one scale, which multiplies its sums.
@@ -123,15 +141,18 @@ class StepScales {
  public:
   static constexpr int kBits = info_of(Decoder::kFormat).bits;
 
-  TW_DEVICE explicit StepScales(const Scales& scheme) : scheme_(scheme) {}
+  TW_DEVICE StepScales(const Weights& weights, unsigned first_row, Span /*span*/)
+      : weights_(weights),
+        source_(weights.scales, weights, first_row, 0, weights.log_rows),
+        zero_source_(weights.zero_points, weights, first_row, 0) {}
 
-  TW_DEVICE void aim(int half, const Scales& scales, unsigned matrix, unsigned row, Span /*span*/) {
-    rows_[half] = row_of<Stored>(scales.blocks, matrix, row >> scheme_.log_rows);
-    if (kBits == 4) zero_rows_[half] = row_of<std::uint8_t>(scales.zero_points, matrix, row);
+  TW_DEVICE void move_to(unsigned matrix) {
+    source_.move_to(matrix);
+    zero_source_.move_to(matrix);
   }
 
   TW_DEVICE void prefetch(Span span) const {
-    for (const Stored* row : rows_) ptx::prefetch_to_l2(row + block_of(span.first));
+    for (const Stored* row : source_.rows) ptx::prefetch_to_l2(row + block_of(span.first));
   }
 
   TW_DEVICE void load(Span span) {
@@ -139,8 +160,8 @@ class StepScales {
     const unsigned block = block_of(span.first + 4 * (lane() % 4));
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      stored_[h] = rows_[h][block];
-      if (kBits == 4 && scheme_.has_zero_points()) zeros_[h] = zero_rows_[h][block];
+      stored_[h] = source_.rows[h][block];
+      if (kBits == 4 && weights_.has_zero_points) zeros_[h] = zero_source_.rows[h][block];
     }
   }
 
@@ -156,8 +177,9 @@ class StepScales {
   }
 
   TW_DEVICE void advance() {}
+  static TW_DEVICE bool is_simple() { return true; }
 
-  template <class Use>
+  template <bool kSimple, class Use>
   TW_DEVICE void multiply(float (&sums)[4], int step, const Pairs (&chunks)[2], Use&& use) const {
     const Scale scales[] = {__shfl_sync(~0U, own_[0], step, 4), __shfl_sync(~0U, own_[1], step, 4)};
 #pragma unroll
@@ -173,7 +195,7 @@ class StepScales {
 #pragma unroll
     for (int e = 0; e < 4; ++e) {
       if constexpr (kBits == 4) {
-        sums[e] *= Decoder::factor(scales[e / 2], scheme_.dtype);
+        sums[e] *= Decoder::factor(scales[e / 2], weights_.scale_dtype);
       } else {
         sums[e] *= scales[e / 2];
       }
@@ -194,12 +216,12 @@ class StepScales {
   }
 
   TW_DEVICE unsigned block_of(unsigned chunk) const {
-    return chunk * (128 / kBits) >> scheme_.log_cols;
+    return chunk * (128 / kBits) >> weights_.log_cols;
   }
 
-  const Scales& scheme_;
-  const Stored* rows_[2];
-  const std::uint8_t* zero_rows_[2] = {};
+  const Weights& weights_;
+  RowPair<Stored> source_;
+  RowPair<std::uint8_t> zero_source_;
   Scale stored_[2] = {}, own_[2] = {};  ///< for the next round, and for this one
   unsigned zeros_[2] = {formats::kSymmetricZero, formats::kSymmetricZero};
 };

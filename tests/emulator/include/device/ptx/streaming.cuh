@@ -1,0 +1,19 @@
+// A model of src/device/ptx/streaming.cuh.
+#pragma once
+
+#include "core/portable.hpp"
+
+namespace tilewright::gpu::ptx {
+
+inline void copy_with_policy(std::uint32_t destination, const void* source, bool exists,
+                             std::uint64_t /*policy*/) {
+  emulator::copy_async(destination, 16, source, exists ? 16 : 0);
+}
+
+/// It checks the alignment and both ends.
+inline void prefetch_range(const void* first, unsigned bytes) {
+  emulator::check_alignment(first, 16);
+  for (const unsigned at : {0U, bytes - 1}) (void)static_cast<const volatile char*>(first)[at];
+}
+
+}  // namespace tilewright::gpu::ptx
