@@ -14,6 +14,12 @@ namespace {
 // Up to here a product is bound by reading its weights, and FP8 inputs would only cost accuracy.
 constexpr std::int64_t kMostRowsIn16Bits = 32;
 
+bool takes_fp8(const LinearWeights& layer, std::int64_t rows, const Call& call) {
+  const auto* weight = std::get_if<QuantizedView>(&layer.weight);
+  return layer.fp8_input && weight != nullptr && weight->format == QuantizedFormat::Fp8 &&
+         rows > kMostRowsIn16Bits && call.target().allows(Tier::Sm90);
+}
+
 // The rows of a layer's input, in the forms that its weights take.
 class LayerInput {
  public:
@@ -26,14 +32,9 @@ class LayerInput {
   const TensorView& dense() const { return x_; }
 
   Operand operand_for(const LinearWeights& layer) {
-    const auto* weight = std::get_if<QuantizedView>(&layer.weight);
-    const bool takes_fp8 = layer.fp8_input && weight && weight->format == QuantizedFormat::Fp8;
-    if (!takes_fp8 || x_.shape[0] <= kMostRowsIn16Bits ||
-        !staging_.call().target().allows(Tier::Sm90)) {
-      return x_;
-    }
+    if (!takes_fp8(layer, x_.shape[0], staging_.call())) return x_;
     // A scale for each row costs the same as a calibrated one for all, and never clips.
-    const BlockShape block{1, Input("linear", "weight", *weight).block().cols};
+    const BlockShape block{1, Input("linear", "weight", layer.weight).block().cols};
     if (!fp8_ || fp8_->block != block) {
       const QuantizedShapes shapes = quantize_shapes(x_, QuantizedFormat::Fp8, block);
       fp8_ = {.packed = staging_.allocate(DType::UInt8, shapes.packed),
@@ -153,11 +154,15 @@ void mix_experts(const TensorView& x, const ExpertWeights& experts, const Tensor
                            .ids = static_cast<std::int32_t*>(ids.data),
                            .shares = static_cast<float*>(shares.data)});
 
-  MoeOptions mixing{.activation = experts.activation,
-                    .gate_bias = experts.gate.bias,
-                    .up_bias = experts.up.bias,
-                    .down_bias = experts.down.bias,
-                    .swiglu_limit = experts.swiglu_limit};
+  const std::int64_t rows_each = ids.numel() / logits_shape[1];
+  const auto in_fp8 = [&](const LinearWeights& layer) { return takes_fp8(layer, rows_each, call); };
+  MoeOptions mixing{
+      .activation = experts.activation,
+      .quantize_activations = in_fp8(experts.gate) && in_fp8(experts.up) && in_fp8(experts.down),
+      .gate_bias = experts.gate.bias,
+      .up_bias = experts.up.bias,
+      .down_bias = experts.down.bias,
+      .swiglu_limit = experts.swiglu_limit};
   if (options.adds_to_out) mixing.residual = out;
   moe(input, experts.gate.weight, experts.up.weight, experts.down.weight, ids, shares, out, mixing,
       stream);
