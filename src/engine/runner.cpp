@@ -163,6 +163,8 @@ void Runner::queue(const Step& step, int line) {
 
 // A step moves its own frame on, so there is nothing to copy while the batch and its pages stay.
 void Runner::replay(const FrameShape& shape, std::vector<std::int32_t> words) {
+  // Smaller graphs can use a larger one's memory, but it could not use theirs.
+  if (!replays_.empty() && shape.rows > replays_.rbegin()->first.rows) drop_graphs();
   if (!replays_.contains(shape) && replays_.size() == kMostGraphs) {
     replays_.erase(std::ranges::min_element(
         replays_, {}, [](const auto& entry) { return entry.second.last_use; }));
