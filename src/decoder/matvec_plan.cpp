@@ -69,6 +69,8 @@ int log_splits_for(int tiles, const MatvecPlan& plan) {
        ++log) {
     if (cost(log) < cost(best) + knob("TW_SPLIT", 0) * cost(best) / 100) best = log;
   }
+  for (int log = best + 1; log <= knob("TW_LOG", 0) && 1 << log <= plan.steps; ++log)
+    best = log;  // KNOB
   return best;
 }
 
@@ -91,6 +93,7 @@ std::optional<MatvecPlan> plan_matvec(const MatvecProblem& problem, const Target
   MatvecPlan plan{.group_tiles = contracts ? problem.route.top_k : 1,
                   .steps = ceil_div(problem.k, step_values),
                   .tokens = problem.is_routed() ? 1 : problem.m};
+  plan.hint = knob("TW_HINT", 1);        // KNOB
   plan.trigger = knob("TW_TRIGGER", 1);  // KNOB
   plan.x_rows = contracts ? problem.route.top_k : plan.tokens;
   if (plan.x_rows > MatvecProblem::kMostRows) return {};

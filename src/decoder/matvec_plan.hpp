@@ -45,7 +45,7 @@ struct MatvecPlan {
   int rings = 0;
   int shared_bytes = 0;
 
-  int trigger = 0;  // KNOB
+  int trigger = 0, hint = 1;  // KNOB
 };
 
 /// Nothing if matvec cannot run it.

@@ -155,8 +155,11 @@ class WeightRing {
     for (int half = 0; half < 2; ++half) {
       // INT4 has no registers to spare for its three addresses.
       const RowSource& row = Format::kIsInt4 ? source(tile_, half) : rows_[half];
-      ptx::copy_async(address(codes_at(half)), row.codes + chunk * kVectorBytes, kVectorBytes,
-                      ptx::cache_policy(true));
+      if (plan_.hint == 0)
+        ptx::copy_async(address(codes_at(half)), row.codes + chunk * kVectorBytes, kVectorBytes);
+      else  // KNOB
+        ptx::copy_async(address(codes_at(half)), row.codes + chunk * kVectorBytes, kVectorBytes,
+                        ptx::cache_policy(true));
       if (Format::kScaleBytes > 0) copy_word(word_at(kScales, half), row.scales + offset);
       if (Format::kIsInt4 && scheme_.has_zero_points()) {
         copy_word(word_at(kZeroPoints, half), row.zero_points + offset / 2);
