@@ -118,7 +118,9 @@ def biased_operands(d: Draw, m: int, n: int, k: int) -> list[Any]:
 
 
 def biased_moe(*operands: Any, **out: Any) -> Any:
-    biases = dict(zip(("gate_bias", "up_bias", "down_bias"), operands[6:], strict=True))
+    biases: dict[str, Any] = dict(
+        zip(("gate_bias", "up_bias", "down_bias"), operands[6:], strict=True)
+    )
     return tw.biased_moe(*operands[:6], **biases, swiglu_limit=LIMIT, **out)
 
 

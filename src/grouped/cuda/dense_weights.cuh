@@ -24,6 +24,8 @@ struct DenseWeights {
     return true;
   }
 
+  static constexpr bool goes_by_steps(int /*width*/) { return false; }
+
   class Reader {
    public:
     TW_DEVICE explicit Reader(const WarpRows& rows)

@@ -93,6 +93,18 @@ class Consumer {
     return Weights::kDeferredScale;
   }
 
+  template <int kWidth>
+  TW_DEVICE void wait_for_stage(const LoadPlan& loads) const {
+    pipeline_.wait_full();
+    if constexpr (kFamily == GemmFamily::Wgmma) {
+      // cp.async writes through the generic proxy, and wgmma reads through the async one. A
+      // producer could fence only by waiting for its copies, which would drain the pipeline.
+      if (Producer<kFamily, Weights>::template leaves_fence_to_consumers<kWidth>(loads)) {
+        ptx::fence_async_proxy();
+      }
+    }
+  }
+
   // The main loop, for each width that a tile can have.
   template <int kWidth>
   TW_DEVICE void multiply(Sums<kMaxTokens>& results, const Tile& tile, int warp) {
@@ -121,14 +133,7 @@ class Consumer {
     };
 #pragma unroll 1
     do {
-      pipeline_.wait_full();
-      if constexpr (kFamily == GemmFamily::Wgmma) {
-        // cp.async writes through the generic proxy, and wgmma reads through the async one. A
-        // producer could fence only by waiting for its copies, which would drain the pipeline.
-        if (Producer<kFamily, Weights>::template leaves_fence_to_consumers<kWidth>(loads)) {
-          ptx::fence_async_proxy();
-        }
-      }
+      wait_for_stage<kWidth>(loads);
       const std::byte* tokens = memory_.token_tile(pipeline_.stage(), role_);
       const std::byte* rows = memory_.weight_rows(pipeline_.stage(), role_);
       const auto multiply_batch = [&](unsigned batch, Fragments& fragments) {
@@ -136,8 +141,15 @@ class Consumer {
             sums[0], fragments, tokens, {batch / 2 * kAtomPitch, batch % 2 * kSteps});
       };
       if (Weights::is_simple(product.b, rows)) {
-        reader.template for_each_batch<Multiplier<kFamily>::kUnrolled, kWidth, true>(
-            rows, block, multiply_batch, scale_sums);
+        if constexpr (Weights::goes_by_steps(kWidth)) {
+          reader.for_each_step(rows, block, [&](unsigned step, auto& fragment) {
+            Multiplier<kFamily>::template multiply<T, kWidth>(sums[0], fragment, tokens,
+                                                              {step / 4 * kAtomPitch, step % 4});
+          });
+        } else {
+          reader.template for_each_batch<Multiplier<kFamily>::kUnrolled, kWidth, true>(
+              rows, block, multiply_batch, scale_sums);
+        }
         if constexpr (!kScalesBlocks) Multiplier<kFamily>::end_stage(sums);
       } else {
         // The rarer form is not unrolled, so a batch must end before its registers are used again.

@@ -58,6 +58,10 @@ class InterleavedReader {
 template <class Decoder, class BlockScales>
 class OrderedReader {
  public:
+  /// The widest sums leave registers for one batch of fragments. Its two k-steps then take turns:
+  /// each is decoded while the other's MMA runs.
+  static constexpr bool goes_by_steps(int width) { return width == 128; }
+
   TW_DEVICE explicit OrderedReader(const WarpRows& rows)
       : offset_(ValueLayout<std::uint8_t, kPitch>::offset_of(rows.stage_row(lane_), 0)),
         scales_(rows, lane_, lane_ % 4) {}
@@ -92,6 +96,35 @@ class OrderedReader {
       use(batch, fragments);
       if constexpr (Decoder::kScalesSums) {
         scale_sums({__shfl_sync(~0U, own[0], batch, 4), __shfl_sync(~0U, own[1], batch, 4)});
+      }
+    }
+  }
+
+  /// Calls `use(step, fragment)` on each k-step of a k-block whose scales are simple.
+  template <class Use>
+  TW_DEVICE void for_each_step(const std::byte* rows, unsigned block, Use&& use) const {
+    const std::uint32_t selector = Decoder::Codes::selector(lane_ % 4);
+    typename Decoder::Scale own[2];
+    scales_.read(own, rows, block, 0);
+#pragma unroll
+    for (unsigned batch = 0; batch < kBatches; ++batch) {
+      const typename Decoder::Scale scales[] = {__shfl_sync(~0U, own[0], batch, 4),
+                                                __shfl_sync(~0U, own[1], batch, 4)};
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        std::uint32_t fragment[1][4];
+#pragma unroll
+        for (int h = 0; h < 2; ++h) {
+          const uint2 words = reinterpret_cast<const uint2*>(rows + (offset_ ^ batch * 16) +
+                                                             h * kHalfRows * kPitch)[step];
+          const auto decode = [&](std::uint32_t word) {
+            return Decoder::template times<true>(Decoder::Codes::pair(word, selector), scales[h],
+                                                 2 * step);
+          };
+          fragment[0][h] = decode(words.x);
+          fragment[0][h + 2] = decode(words.y);
+        }
+        use(kSteps * batch + step, fragment);
       }
     }
   }
@@ -166,6 +199,10 @@ struct QuantizedWeights {
       kBits == 8, ByteReader<Decoder, BlockScales, kAtoms>,
       std::conditional_t<kInterleaved, InterleavedReader<Decoder, BlockScales, kAtoms>,
                          OrderedReader<Decoder, BlockScales>>>;
+
+  static constexpr bool goes_by_steps(int width) {
+    return kBits == 4 && !kInterleaved && OrderedReader<Decoder, BlockScales>::goes_by_steps(width);
+  }
 
   /// Whether a stage can take the decoder's shorter form. A warpgroup's warps all agree.
   static TW_DEVICE bool is_simple(const Scales& scheme, const std::byte* rows) {
