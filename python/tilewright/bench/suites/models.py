@@ -128,10 +128,10 @@ class Prompt:
                 return task.shares_of_best(ids)
             return share_of_best(wide(theirs(ids[:-1]).float().cpu()), ids[-1:])
 
-        def first_token(logits: Callable[[list[int]], Any]) -> int:
-            return int(logits(task.prompt()).argmax())
+        def their_seconds(logits: Callable[[list[int]], Any]) -> float:
+            return host_seconds(lambda: int(logits(task.prompt()).argmax()))
 
-        peer = partial(first_token, theirs) if theirs else None
+        peer = partial(their_seconds, theirs) if theirs else None
         return Workload(
             task,
             (),
@@ -139,9 +139,7 @@ class Prompt:
             2 * _TOKEN_TOLERANCE,  # of one token, not of the mean of many
             bytes_moved=task.model.weight_bytes,
             observe=observe,
-            own_timing=partial(
-                _in_turns, partial(host_seconds, task), peer and partial(host_seconds, peer)
-            ),
+            own_timing=partial(_in_turns, partial(host_seconds, task), peer),
         )
 
 
