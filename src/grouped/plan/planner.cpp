@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "gemm/plan/cost_model.hpp"
 #include "gemm/plan/planner.hpp"
 
 namespace tilewright::ops {
@@ -26,7 +27,8 @@ double stage_cycles(const GroupedPlan& plan, const Geometry& geometry, double to
       2.0 * Geometry::kWarpgroups * Geometry::kRows * geometry.block_k() * width / flops_per_cycle;
   const double token_rows = plan.splits * std::ceil(tokens / 4) * 4 * plan.atoms;
   const bool deep = plan.atoms == Geometry::kDeepAtoms;
-  const double decoding = deep ? 1750 + 3.5 * token_rows : 700 * plan.atoms;
+  const bool is_fp8 = plan.weight_format == QuantizedFormat::Fp8;
+  const double decoding = deep ? 1750 + 3.5 * token_rows : (is_fp8 ? 550 : 700) * plan.atoms;
   // Only deep stages keep up with memory, which prefers the longer stretch of each row that splits
   // read.
   const double loading = deep ? (plan.splits == 1 ? 2330 : 2200)
@@ -71,7 +73,14 @@ double estimate_cycles(const GroupedPlan& plan, const Geometry& geometry,
                       epilogue_steps * kPerEpilogueStep * plan.splits);
   }
   const int ctas = target.sm_count / plan.slices * plan.slices;
-  const double multiplying = std::ceil(tiles / ctas) * cycles / tiles;
+  double multiplying = std::ceil(tiles / ctas) * cycles / tiles;
+  if (plan.weight_format == QuantizedFormat::Fp8) {  // which memory limits before decoding does
+    const GemmProblem& gemm = problem.products[0].gemm;
+    const double bytes = load.busy_groups * static_cast<double>(gemm.n * gemm.k << int{gemm.gated});
+    const double loading =
+        bytes / (kMemoryBytesPerSm * target.sm_count) * (plan.splits == 1 ? 1.15 : 1);
+    multiplying = overlap(multiplying, loading);
+  }
   if (plan.slices == 1) return multiplying;
 
   constexpr double kPerReduction = 8000, kSumsPerCycle = 220;
@@ -139,16 +148,15 @@ std::vector<GroupedPlan> rank_grouped_plans(const GroupedProblem& problem, const
       // The plan as it stands, and with the best number of slices.
       for (plan.slices = 1; plan.slices <= std::max(slices, 1); ++plan.slices) {
         plan.cycles = estimate_cycles(plan, geometry, problem, load, target);
-        if (const char* text = std::getenv("TW_SLICES"); text && plan.slices == std::atoi(text))
-          plan.cycles /= 100;
         if (plan.slices <= 2) plans.push_back(plan);
         if (plan.cycles < plans.back().cycles) plans.back() = plan;
       }
     }
   };
   if (plan.family == GemmFamily::Wgmma && can_go_deep(problem)) {
-    add_plans(Geometry::kDeepAtoms, true);  // half of the tokens leave room for one more stage
+    // Half of the tokens leave room for one more stage. That delays the first, so it loses a tie.
     add_plans(Geometry::kDeepAtoms, false);
+    add_plans(Geometry::kDeepAtoms, true);
   }
   add_plans(Geometry::usual_atoms(plan.family, plan.weight_format), false);
   std::ranges::stable_sort(plans, {}, &GroupedPlan::cycles);
