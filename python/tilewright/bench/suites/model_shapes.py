@@ -39,6 +39,8 @@ SHAPES: dict[str, Json] = {
 _PERIOD = 1_000_003  # a prime, so that no two rows of a matrix are the same
 _ALIGNMENT = 256
 _SPREAD = 0.02
+# About what all the layers add. With less, one close choice of an expert would change every logit.
+_TABLE_SPREAD = 2.0
 _MXFP4_SCALE = 120  # 2^-7, which gives random codes about that spread
 
 
@@ -73,7 +75,9 @@ class SeededTensors(Mapping[str, Any]):
             return tw.ones(shape, self._dtype, self._device)
         run = self._codes if name.endswith("_blocks") else self._values
         first = zlib.crc32(name.encode()) % _PERIOD // _ALIGNMENT * _ALIGNMENT
-        return run[first : first + math.prod(shape)].reshape(shape)
+        values = run[first : first + math.prod(shape)].reshape(shape)
+        is_own_table = name == "embed_tokens.weight" and "lm_head.weight" in self._shapes
+        return values * (_TABLE_SPREAD / _SPREAD) if is_own_table else values
 
     def __contains__(self, name: object) -> bool:
         return name in self._shapes
