@@ -1,6 +1,5 @@
 #include "attention/plan.hpp"
 
-#include <cstdlib>
 #include <utility>
 
 namespace tilewright::attn {
@@ -25,11 +24,6 @@ constexpr std::int64_t kStaticSharedBytes = 2048;
 
 int power_of_two_within(std::int64_t limit) {
   return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(limit)));
-}
-
-int knob(const char* name, int value) {  // TUNING
-  const char* text = std::getenv(name);
-  return text != nullptr && *text != 0 ? std::atoi(text) : value;
 }
 
 bool suits_prefill(const Problem& problem) {
@@ -66,20 +60,19 @@ int warps_for(std::int64_t blocks, const BlockKeys& keys, int slots, const Targe
 }
 
 void choose_splits(SplitKvPlan& plan, const Problem& problem, const BlockKeys& keys,
-                   int ctas_per_sm, const Target& target) {
+                   const Target& target) {
   const std::int64_t blocks = plan.blocks(problem), bytes = keys.bytes();
   const int rounds = ceil_div(keys.chunks, plan.warps);
   const auto fills_gpu = [&](int splits) { return 4 * blocks * splits >= 3 * target.sm_count; };
   if (rounds <= 2) return;
 
   const auto wanted = static_cast<int>(
-      fills_gpu(1) ? 1 : std::min<std::int64_t>(ctas_per_sm * target.sm_count / blocks, rounds));
+      fills_gpu(1) ? 1 : std::min<std::int64_t>(2 * target.sm_count / blocks, rounds));
   const bool may_be_ragged = problem.positions != nullptr || problem.kv_lengths != nullptr;
   const std::int64_t against_stragglers =
       may_be_ragged && plan.row_blocks == 1 ? bytes / kLongestRun : 1;
-  int cluster = power_of_two_within(std::clamp<std::int64_t>(
+  const int cluster = power_of_two_within(std::clamp<std::int64_t>(
       std::max<std::int64_t>(wanted, against_stragglers), 1, target.largest_cluster()));
-  while (ctas_per_sm == 1 && cluster > 2 && blocks > target.clusters_at_once(cluster)) cluster /= 2;
   if (cluster > 1 &&
       (fills_gpu(cluster) || bytes / cluster - bytes / wanted <= 2 * kBytesPerLaunch)) {
     plan.splits = cluster;
@@ -96,18 +89,12 @@ SplitKvPlan plan_split_kv(const Problem& problem, const Target& target) {
   const BlockKeys keys = keys_of(problem);
   const std::int64_t blocks = plan.blocks(problem);
   const std::int64_t room = target.shared_mem_per_block - kStaticSharedBytes;
-  // A few short sequences wait on latency. They have the SMs to themselves, and use more warps.
-  const bool is_small =
-      blocks * keys.bytes() <= knob("TWA_SMALL", 24) * (1LL << 20) && 2 * blocks <= target.sm_count;
-  const auto slots =
-      static_cast<int>((is_small ? room : std::min(kRingBytes, room)) / keys.chunk_bytes);
-  plan.warps = knob("TWA_WARPS", warps_for(blocks, keys, slots, target));
-  choose_splits(plan, problem, keys, is_small ? 1 : 2, target);
-  plan.splits = knob("TWA_SPLITS", plan.splits);
-  plan.in_cluster = knob("TWA_CLUSTER", plan.in_cluster);
+  const auto slots = static_cast<int>(std::min(kRingBytes, room) / keys.chunk_bytes);
+  plan.warps = warps_for(blocks, keys, slots, target);
+  choose_splits(plan, problem, keys, target);
   plan.streams = plan.row_blocks == 1 && keys.bytes() > target.l2_cache_size / 2 / blocks;
   plan.stages = std::clamp(ceil_div(keys.chunks, plan.warps * plan.splits), 1,
-                           knob("TWA_STAGES", std::min(slots / plan.warps, is_small ? 2 : 3)));
+                           std::min(slots / plan.warps, SplitKvPlan::kMostStages));
   while (plan.stages > 1 && std::cmp_greater(plan.shared_bytes(problem), room)) --plan.stages;
   return plan;
 }

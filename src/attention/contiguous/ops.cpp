@@ -4,7 +4,6 @@
 #include "attention/attention.hpp"
 #include "attention/contiguous/cpu/kernels.hpp"
 #include "attention/contiguous/cuda/kernels.hpp"
-#include "attention/run.hpp"
 #include "core/text.hpp"
 #include "op/call.hpp"
 #include "op/checks.hpp"
@@ -91,27 +90,6 @@ void attend_step(const TensorView& qkv, const TensorView& positions, const KvCac
   const StepAttention problem{checked_problem(qkv, sequences, &cache, out, scale),
                               static_cast<const std::int32_t*>(positions.data), options.prefetches};
   check_dense(kOp, {"qkv", qkv}, {"positions", positions}, DType::Int32, {sequences});
-  if (std::getenv("TWA_STEP") != nullptr) {  // TUNING
-    const std::int64_t size = problem.head_size, width = problem.width();
-    const Dims& strides = cache.keys.strides;
-    return attn::run(Call(kOp, qkv.device, stream),
-                     {.dtype = qkv.dtype,
-                      .sequences = problem.sequences,
-                      .heads = problem.heads,
-                      .kv_heads = problem.heads,
-                      .head_size = problem.head_size,
-                      .most_queries = 1,
-                      .most_keys = problem.cache.capacity,
-                      .q = {qkv.data, 0, 1, 3 * width, size},
-                      .k = {cache.keys.data, strides[2], 1, strides[0], strides[1]},
-                      .v = {cache.values.data, strides[2], 1, strides[0], strides[1]},
-                      .out = {out.data, 0, 1, width, size},
-                      .positions = problem.positions,
-                      .causal = true,
-                      .scale = scale,
-                      .new_tokens = {.are_appended = true},
-                      .prefetches = options.prefetches});
-  }
   Call(kOp, "step", qkv.device, stream).launch(problem);
 }
 
