@@ -47,6 +47,7 @@ TARGETS = {
     "geglu": Target(1.19, 1.15, 1.3),
     "geglu-simt": Target(45.5, 30, 45),
     "memory": Target(0.92, 0.75, 0.95),
+    "rmsnorm": Target(0, 0.75, 0.95),
     "qr-v2": Target(114.86, 110, 180, 2, {"geqrf 2 of 4096x4096": 6.5}),
     "qr-tf32": Target(114.98, 42, 110),
     "qr-between": Target(106.26),

@@ -49,4 +49,8 @@ ROWS = [
     Row("cpu-memory", "CPU, memory-bound ops", "a NumPy copy", CPU_CASES, device="cpu"),
 ]
 
-SUITE = Suite("pointwise", ROWS, [replace(row, title="memory-bound ops") for row in ROWS])
+RMSNORM = Row("rmsnorm", "rmsnorm", "a device copy", [MemoryBound("rmsnorm", 8192, "bfloat16")])
+
+SUITE = Suite(
+    "pointwise", [*ROWS, RMSNORM], [replace(row, title="memory-bound ops") for row in ROWS]
+)
