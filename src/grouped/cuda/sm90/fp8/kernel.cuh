@@ -6,9 +6,9 @@
 // Meanwhile the other consumer has the tensor cores.
 #pragma once
 
+#include "device/fragment_reader.cuh"
 #include "device/launch.cuh"
 #include "device/ptx/cp_async.cuh"
-#include "device/ptx/warpgroups.cuh"
 #include "device/ptx/wgmma_fp8.cuh"
 #include "gemm/cuda/sm90/epilogue.cuh"
 #include "gemm/cuda/sm90/pipeline.cuh"
@@ -43,13 +43,12 @@ struct Params {
   int cluster;
   bool weights_are_read_once;
   bool stores_directly;  ///< in straight-line code
-  bool turns;
 };
 
 /// The scales of one k-block of a tile.
 struct StageScales {
   float2 token_pairs[64];  ///< a consumer's lane has rows r and r + 8
-  float halves[2];         ///< 1 where the weights have a scale for each row
+  float2 halves;           ///< 1 where the weights have a scale for each row
 };
 
 /// A warp's boxes. TMA would store past the end of a group, so its last rows take plain stores.
@@ -88,7 +87,7 @@ class Cta {
   TW_DEVICE Cta(const Params& params, std::byte* shared)
       : params_(params),
         shared_(shared),
-        stages_(ptx::shared_address(shared)),
+        stages_(__shfl_sync(~0U, ptx::shared_address(shared), 0)),
         pipeline_(stages_ + kBarriersAt, params.cluster),
         scheduler_(params.groups, params.tiling) {}
 
@@ -100,7 +99,7 @@ class Cta {
       ptx::prefetch_map(params_.tokens[0]);
       for (const WeightHalf& half : params_.halves) ptx::prefetch_map(half.map);
     }
-    if (threadIdx.x < 2 * kTile.stages()) scales_of(threadIdx.x / 2).halves[threadIdx.x % 2] = 1;
+    if (threadIdx.x < kTile.stages()) scales_of(threadIdx.x).halves = {1, 1};
     __syncthreads();
     if (params_.cluster > 1) ptx::sync_cluster();
     wait_for_previous_kernel();
@@ -136,6 +135,7 @@ class Cta {
       float sums[1][kValues] = {};
       multiply(sums[0], tile, warp);
       if (corner.row < tile.row_end) finish(sums, tile, corner, {boxes, params_, tile.row_end});
+      __syncwarp();  // or the compiler would not keep the descriptors in uniform registers
     }
     boxes.drain();
   }
@@ -211,7 +211,7 @@ class Cta {
                                  of_token + row * tokens.row_stride, row < rows_left);
       }
       if (copies_half)
-        ptx::copy_whole_async<4>(ptx::shared_address(scales.halves + lane), of_half, true);
+        ptx::copy_whole_async<4>(ptx::shared_address(&scales.halves) + 4 * lane, of_half, true);
       ptx::arrive_after_copies(full.address);
       of_token += tokens.col_stride;
       of_half += half.scales.blocks.col_stride;
@@ -228,70 +228,52 @@ class Cta {
     }
   }
 
-  // What a consumer needs of a stage that is full.
-  struct Block {
-    std::uint32_t address;
-    float factors[2][2];  // by half, and by a lane's row
-  };
-
-  TW_DEVICE Block wait_for_block(int warp) const {
-    pipeline_.wait_full();
-    const StageScales& scales = scales_of(pipeline_.stage());
-    const float2 rows = scales.token_pairs[warp * 8 + lane_index() / 4];
-    return {stages_ + pipeline_.stage() * kStageBytes,
-            {{scales.halves[0] * rows.x, scales.halves[0] * rows.y},
-             {scales.halves[1] * rows.x, scales.halves[1] * rows.y}}};
-  }
-
-  // Consumers that queued their products together would also wait for them together, and leave the
-  // tensor cores idle while both promote. So they take turns, at a named barrier each.
   TW_DEVICE void multiply(float (&sums)[kValues], const Tile& tile, int warp) {
-    constexpr int kBoth = 128 * kTile.consumers;
-    const int consumer = warp / 4;
-    const bool takes_turns = params_.turns && tile.row + sm90::kWgmmaM < tile.row_end;
-    if (takes_turns && consumer == 1) ptx::arrive_at_named_barrier(1, kBoth);
-    Block next = wait_for_block(warp);
+    const std::uint64_t tokens =
+        ptx::operand_descriptor(stages_ + warp / 4 * sm90::kWgmmaM * kSwizzleBytes);
+    const std::uint64_t weights = ptx::operand_descriptor(stages_ + kM * kSwizzleBytes);
+    const int pair = warp * 8 + lane_index() / 4;
     int left = end_block(tile) - first_block(tile);
-    bool is_first = true;
 #pragma unroll 1
     do {
-      const Block block = next;
-      --left;
-      // The shuffle lets the descriptors stay in uniform registers. They count 16 bytes.
-      const std::uint64_t stage = ptx::operand_descriptor(__shfl_sync(~0U, block.address, 0));
-      const std::uint64_t tokens = stage + consumer * (sm90::kWgmmaM * kSwizzleBytes / 16);
+      const int stage = pipeline_.stage() * (kStageBytes / 16);  // as descriptors count
+      pipeline_.wait_full();
+      const float2 rows = scales_of(pipeline_.stage()).token_pairs[pair];
+      const float2 halves = scales_of(pipeline_.stage()).halves;
+      sm80::Fragment fragments[4];
+      constexpr bool kInRegisters = std::is_same_v<T, Half>;
+      if constexpr (kInRegisters) {
+        const sm80::FragmentReader<Major::K, false> reader(warp * kBoxRows);
+#pragma unroll
+        for (int step = 0; step < 4; ++step)
+          reader.load(fragments[step], stages_ + 16 * stage, 0, step);
+      }
+      pipeline_.advance();
 #pragma unroll
       for (int first = 0; first < kValues; first += kPartValues) {
-        const bool ends_block = first + kPartValues == kValues;
         float part[1][kPartValues];
-        if (takes_turns) ptx::sync_named_barrier(1 + consumer, kBoth);
         ptx::wgmma_fence();
 #pragma unroll
         for (int step = 0; step < 4; ++step) {
-          ptx::wgmma_fp8(part[0], tokens + 2 * step,
-                         stage + (kM + 2 * first) * kSwizzleBytes / 16 + 2 * step, step > 0);
+          if constexpr (kInRegisters)
+            ptx::wgmma_fp8(part[0], fragments[step],
+                           weights + stage + 2 * first * kSwizzleBytes / 16 + 2 * step, step > 0);
+          else
+            ptx::wgmma_fp8(part[0], tokens + stage + 2 * step,
+                           weights + stage + 2 * first * kSwizzleBytes / 16 + 2 * step, step > 0);
         }
         ptx::wgmma_commit();
-        if (takes_turns && !(ends_block && left == 0 && consumer == 1)) {
-          ptx::arrive_at_named_barrier(2 - consumer, kBoth);
-        }
-        // All else happens while the products run.
-        if (first == 0 && !is_first) pipeline_.release_previous();
-        if (ends_block) {
-          pipeline_.advance();
-          if (left > 0) next = wait_for_block(warp);
-        }
         ptx::wgmma_wait<0>();
         ptx::pin_registers(part);
+        if (first + kPartValues == kValues) pipeline_.release_previous();
 #pragma unroll
         for (int i = 0; i < kPartValues; ++i) {
-          float& sum = sums[first + i];
-          sum = fmaf(block.factors[(first + i) / (kValues / 2)][i / 2 % 2], part[0][i], sum);
+          const float factor =
+              (first + i < kValues / 2 ? halves.x : halves.y) * (i / 2 % 2 == 0 ? rows.x : rows.y);
+          sums[first + i] = fmaf(factor, part[0][i], sums[first + i]);
         }
       }
-      is_first = false;
-    } while (left > 0);
-    pipeline_.release_previous();
+    } while (--left > 0);
   }
 
   TW_DEVICE void finish(float (&sums)[1][kValues], const Tile& tile, const Corner& corner,
@@ -393,7 +375,6 @@ inline Params make_params(const Launch& launch) {
   params.output = sm90::make_output({gemm, stores, target, stream});
   params.stores_directly = params.output.by_tma && gemm.out_dtype == gemm.dtype &&
                            includes(EpilogueSteps::Bias | EpilogueSteps::AddC, gemm.steps());
-  params.turns = getenv("TW_NO_TURNS") == nullptr;
   return params;
 }
 
