@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tilewright as tw
+from lu_checks import assert_factors, assert_solves
 from qr_checks import (
     EVERY_FAMILY,
     assert_near,
@@ -52,3 +53,13 @@ def test_lstsq_meets_the_normal_equations(tier, mode, m, n, p, layout, generator
     size = np.linalg.norm(a, 2)
     scale = size * (size * np.linalg.norm(x) + np.linalg.norm(b))
     assert np.linalg.norm(a.T @ (a @ x - b)) <= 50 * mode.eps * scale
+
+
+@every_accurate_engine
+@given(m=sides, n=sides, p=st.integers(1, 40), layout=layouts, generator=generators)
+def test_lu_factors_any_shape_and_solves_any_square(tier, mode, m, n, p, layout, generator):
+    a, b = randn(generator, (m, n), mode.dtype), randn(generator, (min(m, n), p), mode.dtype)
+    given = place(a, tier.device, layout)
+    assert_factors(a, *(part.to_numpy() for part in tw.linalg.lu_factor(given)))
+    square = (slice(len(b)),) * 2
+    assert_solves(a[square], tw.linalg.solve(given[square], place(b, tier.device, layout)), b)

@@ -5,7 +5,6 @@
 #include "linalg/lu/kernels.hpp"
 #include "linalg/operands.hpp"
 #include "op/copy.hpp"
-#include "tilewright/side_streams.hpp"
 
 namespace tilewright::ops::gpu_lu {
 namespace {
@@ -50,8 +49,8 @@ Path choose_path(const Call& call, const TensorView& a) {
 template <class T>
 struct Chunk {
   std::int64_t first;
-  Block<T> lu{};
-  Pivoting pivoting{};
+  Block<T> lu;
+  Pivoting pivoting;
   Queue queue;
 };
 
@@ -63,7 +62,8 @@ class Workspace {
   Workspace(const Call& call, const TensorView& a, Path path, const TensorView* home = nullptr)
       : call_(call), a_(a), home_(home), path_(path), rows_(rows_of(a)), cols_(cols_of(a)) {
     const int padded = round_up(cols_, 16 / sizeof(T));
-    const bool pads = is_blocked() && rows_ * (padded - cols_) * sizeof(T) <= kSpareBytes;
+    const bool pads =
+        is_blocked() && std::int64_t{rows_} * (padded - cols_) * sizeof(T) <= kSpareBytes;
     pitch_ = pads ? padded : cols_;
     const std::int64_t candidates = path == Path::Tall ? kTallPanelBytes : 0;
     const std::int64_t entries = home != nullptr ? 0 : rows_ * pitch_;
@@ -84,48 +84,22 @@ class Workspace {
   template <class Use>
   void for_each_chunk(const TensorView* pivots, const TensorView* info, const Use& use) const {
     for (std::int64_t first = 0; first < a_.shape[0]; first += chunk_) {
-      const std::int64_t count = std::min(chunk_, a_.shape[0] - first);
-      const int streams = streams_for(count);
-      SideStreams sides(call_.device());
-      // In reverse, so that the side streams do not wait for the part that stays on the caller's.
-      for (int part = streams - 1; part >= 0; --part) {
-        const Call call(call_.op(), call_.device(),
-                        part > 0 ? sides.fork(call_.stream()) : call_.stream());
-        const std::int64_t slot = count * part / streams;
-        Chunk<T> chunk{.first = first + slot,
-                       .queue = queue_for<T>(call, count * (part + 1) / streams - slot)};
-        chunk.queue.streams = streams;
-        chunk.pivoting = {
-            pivots != nullptr ? Matrices<int>::of(pivots).from(chunk.first)
-                              : own_.pivots.from(slot),
-            own_.order.from(slot),
-            info != nullptr ? Matrices<int>::of(info).from(chunk.first) : own_.info.from(slot)};
-        chunk.lu = factor(call, chunk, entries_ + (home_ != nullptr ? 0 : slot * rows_ * pitch_));
-        use(chunk);
-      }
+      const Queue queue = queue_for<T>(call_, std::min(chunk_, a_.shape[0] - first));
+      Pivoting pivoting = own_;
+      if (pivots != nullptr) pivoting.pivots = Matrices<int>::of(pivots).from(first);
+      if (info != nullptr) pivoting.info = Matrices<int>::of(info).from(first);
+      use(Chunk<T>{first, factor(first, pivoting, queue), pivoting, queue});
     }
   }
 
  private:
   bool is_blocked() const { return path_ == Path::Blocked || path_ == Path::Tall; }
 
-  // Panels wait on latency, and updates on arithmetic or memory, so two parts of a batch overlap
-  // well. It takes twice the launches, which only long kernels hide.
-  int streams_for(std::int64_t count) const {
-    const bool is_long = count * rows_ * cols_ >= std::int64_t{gpu::triangular::tuning("LONG", 24)}
-                                                      << 20;
-    return path_ == Path::Blocked && home_ == nullptr && is_long
-               ? static_cast<int>(
-                     std::min<std::int64_t>(count, gpu::triangular::tuning("PARTS", 2)))
-               : 1;
-  }
-
-  Block<T> factor(const Call& call, const Chunk<T>& chunk, T* entries) const {
-    const auto& [first, _, pivoting, queue] = chunk;
+  Block<T> factor(std::int64_t first, const Pivoting& pivoting, const Queue& queue) const {
     const TensorView part = narrowed(a_, 0, first, queue.batch);
     const auto a = Matrices<T>::of(&part);
     if (!is_blocked()) {
-      const Matrices<T> lu{entries, rows_ * pitch_, 1, rows_};
+      const Matrices<T> lu{entries_, rows_ * pitch_, 1, rows_};
       if (path_ == Path::Resident) {
         run_resident<T>({a, rows_, cols_, pivoting, lu}, queue);
       } else {
@@ -138,16 +112,17 @@ class Workspace {
     const TensorView work =
         home_ != nullptr
             ? narrowed(*home_, 0, first, queue.batch)
-            : TensorView{entries, part.dtype, part.device, part.shape, {rows_ * pitch_, pitch_, 1}};
+            : TensorView{
+                  entries_, part.dtype, part.device, part.shape, {rows_ * pitch_, pitch_, 1}};
     const auto lu = Matrices<T>::of(&work);
     const auto shift = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(a.data) -
                                                  reinterpret_cast<std::uintptr_t>(lu.data));
     const bool reads_a = path_ == Path::Blocked && shift % 16 == 0 && a.col_stride == 1 &&
                          a.row_stride == lu.row_stride &&
                          (queue.batch == 1 || a.batch_stride == lu.batch_stride);
-    if (!reads_a) copy(call, part, work);
+    if (!reads_a) copy(call_, part, work);
     BlockedFactorization<T>{
-        lu, rows_, cols_, pivoting, reads_a ? shift : 0, memory_.data(), call.target(), queue}
+        lu, rows_, cols_, pivoting, reads_a ? shift : 0, memory_.data(), call_.target(), queue}
         .run();
     return Block<T>::of(lu).with_rows_in(pivoting.order);
   }

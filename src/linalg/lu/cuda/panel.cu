@@ -105,7 +105,7 @@ void factor_panel(const Panel<T>& panel, const Target& target, const Queue& queu
   const int spread =
       std::min(ceil_div(height, kLeastWorthACta), target.largest_cluster(kLargestCluster));
   for (int more = ctas + 1; ctas > 1 && more <= spread; ++more) {
-    if (queue.batch * queue.streams <= target.clusters_at_once(more)) ctas = more;
+    if (queue.batch <= target.clusters_at_once(more)) ctas = more;
   }
   const auto launch_with = [&]<int kRows> {
     ctas == 1 ? launch_panel<T, kRows, false>(panel, ctas, queue)

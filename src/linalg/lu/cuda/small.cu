@@ -140,8 +140,11 @@ TW_DEVICE T substitute_vector(Square<T, kSide>& lu, int n, bool transposed, int 
 }
 
 // The CTAs along y share the right-hand sides, and each factors for itself.
-template <class T, int kSide>
-__global__ void __launch_bounds__(kThreads, sizeof(T) * kSide <= 64 ? 16 : 1)
+// Without kManySides there is at most one, and more CTAs fit in an SM.
+template <class T, int kSide, bool kManySides>
+__global__ void __launch_bounds__(kThreads, sizeof(T) * kSide > 64 ? 1
+                                            : kManySides           ? 12
+                                                                   : 20)
     small_lu_kernel(const SmallProblem<T> in, std::int64_t batch) {
   constexpr int kMatrices = kThreads / kSide;
   const int lane = threadIdx.x % kSide, slot = threadIdx.x / kSide;
@@ -161,7 +164,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) * kSide <= 64 ? 16 : 1)
   start_loading<T, kSide>(in.a.from(matrix), in.rows, in.cols, lane, lu);
   const bool is_vector = in.sides == 1 && in.b.data != nullptr;
   T side = is_vector && lane < in.rows ? in.b.from(matrix)(lane) : 0;
-  if (!is_vector) start_loading_sides(blockIdx.y * kSide);
+  if (kManySides && !is_vector) start_loading_sides(blockIdx.y * kSide);
   const int given = in.is_factored && lane < steps ? in.pivots.from(matrix)(lane) : 0;
   ptx::wait_copies<0>(0);
   __syncwarp();
@@ -196,7 +199,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) * kSide <= 64 ? 16 : 1)
     if (stores) in.x.from(matrix)(lane) = checked(side);
     return;
   }
-  for (int first = blockIdx.y * kSide; first < in.sides;) {
+  for (int first = blockIdx.y * kSide; kManySides && first < in.sides;) {
     if (in.b.data != nullptr) {
       copy_row<T, kSide>(sides[lane], values);
       __syncwarp();
@@ -234,10 +237,15 @@ void launch_small(const SmallProblem<T>& problem, const Queue& queue) {
   const std::int64_t ctas = ceil_div(queue.batch, kMatrices);
   const std::int64_t shares = std::min<std::int64_t>(ceil_div(std::max(problem.sides, 1), kSide),
                                                      ceil_div(kCtasInSm * queue.sm_count, ctas));
-  launch<small_lu_kernel<T, kSide>>(
-      {dim3(static_cast<unsigned>(ctas), static_cast<unsigned>(shares)), kThreads,
-       (problem.sides > 0 ? 2 : 1) * kMatrices * sizeof(Square<T, kSide>)},
-      queue.stream, problem, queue.batch);
+  const LaunchShape shape{dim3(static_cast<unsigned>(ctas), static_cast<unsigned>(shares)),
+                          kThreads,
+                          (problem.sides > 0 ? 2 : 1) * kMatrices * sizeof(Square<T, kSide>)};
+  if constexpr (kIsFloat32<T> && kSide == 16) {  // Elsewhere it saves few registers, or spills.
+    if (problem.sides <= 1) {
+      return launch<small_lu_kernel<T, kSide, false>>(shape, queue.stream, problem, queue.batch);
+    }
+  }
+  launch<small_lu_kernel<T, kSide, true>>(shape, queue.stream, problem, queue.batch);
 }
 
 }  // namespace

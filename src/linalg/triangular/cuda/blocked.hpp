@@ -1,8 +1,6 @@
 // Triangular solves and updates on Blocks, in place. LU is built from them too.
 #pragma once
 
-#include <cstdlib>
-#include <string>
 #include <utility>
 
 #include "core/target.hpp"
@@ -17,7 +15,6 @@ struct Queue {
   bool has_wgmma;
   int sm_count;
   void* stream;
-  int streams = 1;  ///< that share the GPU, each with such a stack
 
   template <class T>
   static Queue of(std::int64_t batch, const Target& target, void* stream) {
@@ -35,11 +32,6 @@ struct Queue {
     return {name, Tier::Sm80, KernelType::FP64_MMA};
   }
 };
-
-inline int tuning(const char* name, int usual) {
-  const char* text = std::getenv((std::string("TWLU_") + name).c_str());
-  return text != nullptr ? std::atoi(text) : usual;
-}
 
 inline constexpr int kDeepestUpdate = 512;
 

@@ -98,54 +98,29 @@ struct Substitution {
   std::byte* sides[2];
   int rows_to_store[2];
   int side;
-  bool in_pairs;  // A lane's two unknowns are one vector, which is backwards if `reversed`.
-  bool reversed;
   T pending[kMostTiles][4] = {};
 
-  using Vector = std::conditional_t<kIsFloat32<T>, float2, double2>;
-
-  template <class Value>
-  TW_DEVICE Value* at(int which_side, std::int64_t row) const {
-    return reinterpret_cast<Value*>(sides[which_side] + row);
+  TW_DEVICE T& entry(const Pair<std::int64_t>& rows, int i) const {
+    return *reinterpret_cast<T*>(sides[i / 2] + (i % 2 == 0 ? rows.first : rows.second));
   }
 
-  template <bool kInPairs>
   TW_DEVICE void load(int first_tile, std::int64_t shift) {
 #pragma unroll
     for (int tile = 0; tile < kMostTiles; ++tile) {
       if (first_tile + tile >= side) break;
-      const auto [first, second] = unknowns.x_rows[4 * (first_tile + tile) + lane_index() % 4];
+      const Pair<std::int64_t> rows = unknowns.x_rows[4 * (first_tile + tile) + lane_index() % 4];
 #pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        T* const two = pending[tile] + 2 * i;
-        if constexpr (kInPairs) {
-          const Vector vector = __ldca(at<Vector>(i, (first & -sizeof(Vector)) + shift));
-          two[0] = vector.x, two[1] = vector.y;
-        } else {
-          two[0] = __ldca(at<T>(i, first + shift)), two[1] = __ldca(at<T>(i, second + shift));
-        }
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < 2 * kMostTiles; ++i) {
-      T* const two = pending[i / 2] + i % 2 * 2;
-      const T other = two[0];
-      if (kInPairs && reversed) two[0] = two[1], two[1] = other;
+      for (int i = 0; i < 4; ++i) pending[tile][i] = __ldca(shifted(&entry(rows, i), shift));
     }
   }
 
   TW_DEVICE void finish_tile(int step, const T* diagonal) {
     solve_tile(diagonal, unknowns.reciprocals + 8 * step, pending[0]);
     const int pair = 4 * step + lane_index() % 4;
-    const auto [first, second] = unknowns.x_rows[pair];
+    const Pair<std::int64_t> rows = unknowns.x_rows[pair];
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const T even = pending[0][2 * i], odd = pending[0][2 * i + 1];
-      const int count = rows_to_store[i] - 2 * pair;
-      const Vector vector{reversed ? odd : even, reversed ? even : odd};
-      if (in_pairs && count > 0) __stwb(at<Vector>(i, first & -sizeof(Vector)), vector);
-      if (!in_pairs && count > 0) __stwb(at<T>(i, first), even);
-      if (!in_pairs && count > 1) __stwb(at<T>(i, second), odd);
+    for (int i = 0; i < 4; ++i) {
+      if (2 * pair + i % 2 < rows_to_store[i / 2]) __stwb(&entry(rows, i), pending[0][i]);
     }
   }
 
@@ -173,7 +148,7 @@ struct Substitution {
 
 template <class Products, class T = typename Products::Real>
 __global__ void __launch_bounds__(kMostThreads, kIsFloat32<T> ? 2 : 1)
-    diagonal_block_kernel(const System<T> in, int ctas_per_matrix, bool in_pairs) {
+    diagonal_block_kernel(const System<T> in, int ctas_per_matrix) {
   __shared__ Unknowns<T> unknowns;
   T* const tiles = reinterpret_cast<T*>(ptx::dynamic_shared<Quad<T>>());
   const int matrix = blockIdx.x / ctas_per_matrix, n = in.n, side = ceil_div(n, 8);
@@ -186,8 +161,7 @@ __global__ void __launch_bounds__(kMostThreads, kIsFloat32<T> ? 2 : 1)
   const int unknown = min(static_cast<int>(threadIdx.x), n - 1);
   const int index = in.upper ? n - 1 - unknown : unknown;
   const std::int64_t r_row = r.rows.offset(index), x_row = x.rows.offset(index) * sizeof(T);
-  Substitution<Products> warp{
-      .unknowns = unknowns, .side = side, .in_pairs = in_pairs, .reversed = in.upper};
+  Substitution<Products> warp{.unknowns = unknowns, .side = side};
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
     const int col = first_side + 8 * i + lane_index() / 4;
@@ -203,10 +177,7 @@ __global__ void __launch_bounds__(kMostThreads, kIsFloat32<T> ? 2 : 1)
   __syncthreads();
 
   const int first_tile = in.b_is_lower ? max(first_side - (in.cols - n), 0) / 8 : 0;
-  if (first_side < in.cols) {
-    in_pairs ? warp.template load<true>(first_tile, in.source_shift)
-             : warp.template load<false>(first_tile, in.source_shift);
-  }
+  if (first_side < in.cols) warp.load(first_tile, in.source_shift);
   load_triangle(r.data + (in.upper ? n - 1 : 0) * r.cols.stride,
                 in.upper ? -r.cols.stride : r.cols.stride, unknowns, n, tiles);
   if (threadIdx.x < 8 * side) {
@@ -227,18 +198,15 @@ template <class T>
 void solve_diagonal_block(const System<T>& system, const Queue& queue) {
   const int side = ceil_div(system.n, 8), warps = ceil_div(system.cols, kSidesInWarp);
   // Larger CTAs load the triangle less often, and smaller ones spread over more SMs.
-  const bool is_plenty = warps > 4 && queue.batch * queue.streams * warps > 4 * queue.sm_count;
+  const bool is_plenty = warps > 4 && queue.batch * warps > 4 * queue.sm_count;
   const int threads = is_plenty ? kMostThreads : kLargestDiagonalBlock;
   const int ctas = ceil_div(warps, threads / 32);
   const LaunchShape shape{static_cast<unsigned>(queue.batch * ctas), static_cast<unsigned>(threads),
                           (tiles_before(side, side) + kPhase<FmaProducts<T>>)*64 * sizeof(T)};
-  const bool in_pairs =
-      system.n % 2 == 0 && system.x.transposed().has_row_vectors() && tuning("PAIRS", 1);
   if (queue.on_tensor_cores) {
-    return launch<diagonal_block_kernel<TensorCoreProducts<T>>>(shape, queue.stream, system, ctas,
-                                                                in_pairs);
+    return launch<diagonal_block_kernel<TensorCoreProducts<T>>>(shape, queue.stream, system, ctas);
   }
-  launch<diagonal_block_kernel<FmaProducts<T>>>(shape, queue.stream, system, ctas, in_pairs);
+  launch<diagonal_block_kernel<FmaProducts<T>>>(shape, queue.stream, system, ctas);
 }
 
 template void solve_diagonal_block(const System<float>&, const Queue&);

@@ -1,5 +1,4 @@
-// Chooses a kernel. A few right-hand sides have too little arithmetic for tensor cores: they take
-// one launch if the triangle fits in shared memory, and a single vector one for each block of rows.
+// Chooses between the kernels that substitute by FMA and those of blocked.hpp.
 #include "linalg/triangular/cuda/gpu.hpp"
 
 #include "linalg/operands.hpp"
@@ -8,13 +7,23 @@
 #include "op/copy.hpp"
 
 namespace tilewright::ops::gpu_triangular {
+namespace {
 
 using namespace gpu::triangular;
 
+// Tensor cores take 16 right-hand sides at a time. Their kernel also loads a triangle sooner.
+bool is_worth_blocks(const TriangularProblem& problem, const Target& target) {
+  const std::int64_t batch = problem.x.shape[0], n = problem.x.shape[1], cols = problem.x.shape[2];
+  if (n > kLargestSide) return cols > 1;
+  if (n <= 16 || cols > 1 << 30) return false;
+  return n * cols >= 384 || (n > 32 && batch > target.sm_count);
+}
+
+}  // namespace
+
 void substitute(const Call& call, const TriangularProblem& problem) {
   const std::int64_t n = problem.r.shape[1], cols = problem.x.shape[2];
-  const bool is_slight = n <= tuning("TN", 32) || cols <= tuning("TC", 16);
-  if (cols == 1 || (n <= kLargestSide && is_slight)) {
+  if (!is_worth_blocks(problem, call.target())) {
     call.record(n <= kLargestSide ? "triangular_warp" : "triangular_sweep", Tier::Simt,
                 linalg::fma_type(problem.r.dtype));
     return gpu::triangular::substitute(problem, call.target(), call.stream().handle);

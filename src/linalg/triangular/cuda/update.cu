@@ -263,11 +263,11 @@ bool loads_vectors(const Update<T>& in) {
 
 // Its tiles are large, and it overlaps nothing with their first loads and their stores.
 [[maybe_unused]] bool suits_wgmma(const Update<float>& in, const Queue& queue) {
-  const std::int64_t batch = queue.batch * queue.streams;
-  const std::int64_t tiles = batch * ceil_div(in.rows, kWgmmaTile) * ceil_div(in.cols, kWgmmaTile);
+  const std::int64_t tiles =
+      queue.batch * ceil_div(in.rows, kWgmmaTile) * ceil_div(in.cols, kWgmmaTile);
   const std::int64_t room = round_up(tiles, queue.sm_count) * kWgmmaTile * kWgmmaTile;
   return queue.has_wgmma && in.depth >= 128 && loads_vectors(in) && in.c.has_row_vectors() &&
-         100 * batch * in.rows * in.cols >= 55 * room;
+         100 * queue.batch * in.rows * in.cols >= 55 * room;
 }
 
 template <class Products, class Tile, class T>
@@ -302,7 +302,7 @@ void subtract_product(const Update<T>& update, const Queue& queue) {
   }
 #endif
   if (in.rows <= Flat::kRows) return launch_tiles<Products, Flat>(in, queue);
-  const std::int64_t area = queue.batch * queue.streams * in.rows * in.cols / queue.sm_count;
+  const std::int64_t area = queue.batch * in.rows * in.cols / queue.sm_count;
   if (in.cols <= Narrow::kCols || area < 4096) return launch_tiles<Products, Narrow>(in, queue);
   launch_tiles<Products, Small>(in, queue);
 }
