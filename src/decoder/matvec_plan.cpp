@@ -14,9 +14,7 @@ int knob(const char* name, int otherwise) {
 constexpr int kTileRows = MatvecPlan::kTileRows;
 constexpr int kMostExperts = 256;
 
-// Two CTAs fit on an SM, so the next kernel's can load its weights beside this one's.
-constexpr int kHalfOfAnSm = 113 << 10;
-constexpr int kStaticBytes = 1 << 10;
+constexpr int kStaticBytes = 2 << 10;
 
 bool is_aligned(const void* data, int bytes = 16) {
   return reinterpret_cast<std::uintptr_t>(data) % bytes == 0;
@@ -60,12 +58,12 @@ int groups_of(const MatvecProblem& problem) {
 // The split that ends soonest. It does not depend on the rows of x, and so nor do a row's sums.
 int log_splits_for(int tiles, const MatvecPlan& plan) {
   const auto cost = [&](int log) {
-    const int rounds = ceil_div(tiles << log, MatvecPlan::kWarps);
+    const int rounds = ceil_div(tiles << log, plan.warps);
     return rounds * (4 * ceil_div(plan.steps, 1 << log) + 1);
   };
   int best = 0;
-  for (int log = 1; MatvecPlan::kWarps % (1 << log) == 0 && 1 << log <= plan.steps &&
-                    tiles << log <= 8 * MatvecPlan::kWarps;
+  for (int log = 1;
+       plan.warps % (1 << log) == 0 && 1 << log <= plan.steps && tiles << log <= 8 * plan.warps;
        ++log) {
     if (cost(log) < cost(best) + knob("TW_SPLIT", 0) * cost(best) / 100) best = log;
   }
@@ -93,14 +91,14 @@ std::optional<MatvecPlan> plan_matvec(const MatvecProblem& problem, const Target
   MatvecPlan plan{.group_tiles = contracts ? problem.route.top_k : 1,
                   .steps = ceil_div(problem.k, step_values),
                   .tokens = problem.is_routed() ? 1 : problem.m};
-  plan.hint = knob("TW_HINT", 1);        // KNOB
-  plan.trigger = knob("TW_TRIGGER", 1);  // KNOB
+  plan.warps = problem.dtype == DType::BFloat16 ? knob("TW_WARPS", 16) : 16;
+  plan.trigger = knob("TW_TRIGGER", 0);  // KNOB
   plan.x_rows = contracts ? problem.route.top_k : plan.tokens;
   if (plan.x_rows > MatvecProblem::kMostRows) return {};
 
   // A thread finishes one row of one tile.
-  const int most_groups = MatvecPlan::kWarps * 32 / kTileRows / plan.group_tiles;
-  const int wave = target.sm_count * knob("TW_PER_SM", 1);
+  const int most_groups = plan.warps * 32 / kTileRows / plan.group_tiles;
+  const int wave = std::max(target.sm_count / (problem.is_routed() ? problem.m : 1), 1);
   const int groups = groups_of(problem);
   plan.ctas = std::min(groups, round_up(ceil_div(groups, most_groups), wave));
   plan.groups_each = groups / plan.ctas;
@@ -123,17 +121,14 @@ std::optional<MatvecPlan> plan_matvec(const MatvecProblem& problem, const Target
   const int results = tiles * kTileRows * plan.tokens * static_cast<int>(sizeof(float));
   plan.rings = plan.partials + (results << plan.log_splits);
 
-  const int stage =
-      MatvecPlan::stage_bytes(scheme.quantized(), format_of(scheme) == QuantizedFormat::Int4);
-  const auto bytes_with = [&](int stages) { return plan.rings + stages * stage + kStaticBytes; };
-  const std::int64_t most = target.shared_mem_per_block;
-  const bool has_room =
-      bytes_with(MatvecPlan::kLeastStages + 1) <= std::min<std::int64_t>(kHalfOfAnSm, most);
-  plan.stages = MatvecPlan::kLeastStages + (has_room && knob("TW_STAGES", 4) == 4 ? 1 : 0);
-  plan.shared_bytes = plan.rings + plan.stages * stage;
-  return bytes_with(plan.stages) <= std::min<std::int64_t>(most, knob("TW_WHOLE", 2) * kHalfOfAnSm)
-             ? std::optional(plan)
-             : std::nullopt;
+  const int stage = MatvecPlan::stage_bytes(plan.warps, scheme.quantized(),
+                                            format_of(scheme) == QuantizedFormat::Int4);
+  const int room = static_cast<int>(target.shared_mem_per_block) - kStaticBytes,
+            least = MatvecPlan::least_stages(plan.warps);
+  plan.stages = std::min((room - plan.rings) / stage, least + knob("TW_STAGES", 1));
+  plan.rings_end = plan.rings + plan.stages * stage;
+  plan.shared_bytes = std::max(plan.rings_end, knob("TW_EXCL", 1) * (room / 2 + kStaticBytes));
+  return plan.stages >= least ? std::optional(plan) : std::nullopt;
 }
 
 }  // namespace tilewright

@@ -16,8 +16,6 @@
 namespace tilewright::gpu::sm80 {
 namespace {
 
-constexpr int kWarps = MatvecPlan::kWarps;
-
 // The row of weights whose results a thread finishes.
 struct Row {
   int part = 0;
@@ -29,7 +27,7 @@ struct Row {
   float share = 1;
 };
 
-template <class Format>
+template <class Format, int kWarps>
 class Cta {
   using T = typename Format::Element;
   static constexpr int kChunkVectors = Format::kValues / 8;  // of x
@@ -55,12 +53,12 @@ class Cta {
     if (has_row()) shared<RowSource>(plan_.sources)[threadIdx.x] = source_of(row);
     __syncthreads();
 
-    WeightRing<Format> ring(problem_, plan_, tiles_);
+    WeightRing<Format, kWarps> ring(problem_, plan_, tiles_);
     const Terms terms = has_row() ? terms_of(row) : Terms{};
     prefetch_rows();
     if (!waits_first) wait_and_fetch_x();
     const T residual = residual_of(row, terms, 0);
-    constexpr int kStages = MatvecPlan::kLeastStages;
+    constexpr int kStages = MatvecPlan::least_stages(kWarps);
     waits_first ? ptx::wait_copies<kStages>(kStages) : ptx::wait_copies<0>(0);
     prepare_x();
     multiply(ring);
@@ -252,7 +250,7 @@ class Cta {
     return shared<float>(plan_.partials) + (split * plan_.tokens + token) * tiles_ * kTileRows;
   }
 
-  TW_DEVICE void multiply(WeightRing<Format>& ring) const {
+  TW_DEVICE void multiply(WeightRing<Format, kWarps>& ring) const {
     const Share share(plan_);
     const int token = lane() % 4 * 2;
     float* const even = partials(share.split, token) + lane() / 4;
@@ -325,20 +323,24 @@ class Cta {
   int tiles_;
 };
 
-template <class Format>
-__global__ void __launch_bounds__(kWarps* kWarpSize, 2)
+template <class Format, int kWarps>
+__global__ void __launch_bounds__(kWarps* kWarpSize, 1)
     matvec_kernel(const __grid_constant__ MatvecProblem problem,
                   const __grid_constant__ MatvecPlan plan) {
-  Cta<Format>(problem, plan).run();
+  Cta<Format, kWarps>(problem, plan).run();
 }
 
 template <class Format>
 void launch_for(const MatvecProblem& problem, const MatvecPlan& plan, void* stream) {
-  launch<matvec_kernel<Format>>({.grid = dim3(plan.ctas, problem.is_routed() ? problem.m : 1),
-                                 .block = dim3(kWarps * kWarpSize),
-                                 .shared_bytes = static_cast<std::size_t>(plan.shared_bytes),
-                                 .overlaps_previous = problem.prefetches},
-                                stream, problem, plan);
+  const LaunchShape shape{.grid = dim3(plan.ctas, problem.is_routed() ? problem.m : 1),
+                          .block = dim3(plan.warps * kWarpSize),
+                          .shared_bytes = static_cast<std::size_t>(plan.shared_bytes),
+                          .overlaps_previous = problem.prefetches};
+  if constexpr (std::is_same_v<typename Format::Element, BFloat16>) {  // KNOB
+    if (plan.warps == 24) return launch<matvec_kernel<Format, 24>>(shape, stream, problem, plan);
+    if (plan.warps == 32) return launch<matvec_kernel<Format, 32>>(shape, stream, problem, plan);
+  }
+  launch<matvec_kernel<Format, 16>>(shape, stream, problem, plan);
 }
 
 template <class T>

@@ -5,9 +5,7 @@
 
 #include "decoder/cuda/matvec_chunks.cuh"
 #include "decoder/matvec_plan.hpp"
-#include "device/ptx/cache.cuh"
 #include "device/ptx/cp_async.cuh"
-#include "device/ptx/cp_async_policy.cuh"
 #include "device/ptx/shared.cuh"
 
 namespace tilewright::gpu::sm80 {
@@ -33,7 +31,7 @@ struct RowSource {
 struct Share {
   TW_DEVICE explicit Share(const MatvecPlan& plan)
       : tile(warp() >> plan.log_splits),
-        tile_stride(MatvecPlan::kWarps >> plan.log_splits),
+        tile_stride(plan.warps >> plan.log_splits),
         step_stride(1 << plan.log_splits),
         split(warp() & (step_stride - 1)) {}
 
@@ -43,15 +41,15 @@ struct Share {
   int split;
 };
 
-template <class Format>
+template <class Format, int kWarps>
 class WeightRing {
   using Stored = typename Format::Stored;
-  static constexpr int kThreads = MatvecPlan::kWarps * kWarpSize;
-  static constexpr int kLeastStages = MatvecPlan::kLeastStages;
+  static constexpr int kThreads = kWarps * kWarpSize;
+  static constexpr int kLeastStages = MatvecPlan::least_stages(kWarps);
   static constexpr int kStageBytes =
-      MatvecPlan::stage_bytes(Format::kScaleBytes > 0, Format::kIsInt4);
-  static constexpr int kScales = MatvecPlan::stage_bytes(false, false);
-  static constexpr int kZeroPoints = MatvecPlan::stage_bytes(true, false);
+      MatvecPlan::stage_bytes(kWarps, Format::kScaleBytes > 0, Format::kIsInt4);
+  static constexpr int kScales = MatvecPlan::stage_bytes(kWarps, false, false);
+  static constexpr int kZeroPoints = MatvecPlan::stage_bytes(kWarps, true, false);
 
  public:
   /// The low bits of the addresses of a lane's two rows of scales and of zero points. No copy is
@@ -119,13 +117,13 @@ class WeightRing {
       copy_step();
       chunk_ += 4 << plan_.log_splits;
       if (chunk_ >= 4 * plan_.steps) {
-        tile_ += MatvecPlan::kWarps >> plan_.log_splits;
+        tile_ += kWarps >> plan_.log_splits;
         open_tile();
       }
     }
     ptx::commit_copies();
     stage_ += kStageBytes;
-    if (stage_ >= plan_.shared_bytes) stage_ -= plan_.stages * kStageBytes;
+    if (stage_ >= plan_.rings_end) stage_ -= plan_.stages * kStageBytes;
   }
 
  private:
@@ -155,11 +153,8 @@ class WeightRing {
     for (int half = 0; half < 2; ++half) {
       // INT4 has no registers to spare for its three addresses.
       const RowSource& row = Format::kIsInt4 ? source(tile_, half) : rows_[half];
-      if (plan_.hint == 0)
-        ptx::copy_async(address(codes_at(half)), row.codes + chunk * kVectorBytes, kVectorBytes);
-      else  // KNOB
-        ptx::copy_async(address(codes_at(half)), row.codes + chunk * kVectorBytes, kVectorBytes,
-                        ptx::cache_policy(true));
+      ptx::copy_whole_async<kVectorBytes>(address(codes_at(half)), row.codes + chunk * kVectorBytes,
+                                          true);
       if (Format::kScaleBytes > 0) copy_word(word_at(kScales, half), row.scales + offset);
       if (Format::kIsInt4 && scheme_.has_zero_points()) {
         copy_word(word_at(kZeroPoints, half), row.zero_points + offset / 2);
