@@ -132,9 +132,9 @@ class WarpProduct {
       const bool exists = span_.first + 4 * kRound * later_rounds + lane() % 16 < span_.end;
 #pragma unroll
       for (int row = 0; row < 8; ++row) {
-        ptx::copy_with_policy(address_of(stage, row, lane() % 16) + lane() / 16 * 8 * kRowBytes,
-                              ptx::advanced(codes_, row, row_pitch_) + later_rounds * kRowBytes,
-                              exists, ptx::cache_policy(true));
+        ptx::copy_whole_async<16>(address_of(stage, row, lane() % 16) + lane() / 16 * 8 * kRowBytes,
+                                  ptx::advanced(codes_, row, row_pitch_) + later_rounds * kRowBytes,
+                                  exists);
       }
     }
     ptx::commit_copies();

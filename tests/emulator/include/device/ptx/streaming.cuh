@@ -5,11 +5,6 @@
 
 namespace tilewright::gpu::ptx {
 
-inline void copy_with_policy(std::uint32_t destination, const void* source, bool exists,
-                             std::uint64_t /*policy*/) {
-  emulator::copy_async(destination, 16, source, exists ? 16 : 0);
-}
-
 /// It checks the alignment and both ends.
 inline void prefetch_range(const void* first, unsigned bytes) {
   emulator::check_alignment(first, 16);
