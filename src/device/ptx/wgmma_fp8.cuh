@@ -22,24 +22,6 @@ TW_DEVICE void wgmma_fp8(float (&d)[kCount], std::uint64_t a, std::uint64_t b, b
   TW_WGMMA_FP8(64, 32, "%32, %33", "%34")
   TW_WGMMA_FP8(128, 64, "%64, %65", "%66")
 }
-
-#define TW_WGMMA_FP8_REGISTERS(n, count, operands, flag)                               \
-  if constexpr (kCount == count) {                                                     \
-    asm volatile("{ .reg .pred keep;\nsetp.ne.b32 keep, " flag ", 0;\n"                \
-                 "wgmma.mma_async.sync.aligned.m64n" #n "k32.f32.e4m3.e4m3"            \
-                 " {" TW_NAMES_##count "}, " operands ", keep, 1, 1; }"                \
-                 : TW_VALUES_##count                                                   \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{accumulate})); \
-  }
-
-/// The same with each warp's rows of a as for mma.sync.
-template <int kCount>
-TW_DEVICE void wgmma_fp8(float (&d)[kCount], const std::uint32_t (&a)[4], std::uint64_t b,
-                         bool accumulate) {
-  static_assert(kCount == 32 || kCount == 64);
-  TW_WGMMA_FP8_REGISTERS(64, 32, "{%32, %33, %34, %35}, %36", "%37")
-  TW_WGMMA_FP8_REGISTERS(128, 64, "{%64, %65, %66, %67}, %68", "%69")
-}
 // clang-format on
 
 }  // namespace tilewright::gpu::ptx

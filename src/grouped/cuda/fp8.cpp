@@ -20,9 +20,8 @@ void run_product(const Call& call, GroupedProduct product, const Groups& groups,
   }
   const gpu::fp8_mma::Launch launch{product, groups, plan, call.target(), call.stream().handle};
 #ifdef TILEWRIGHT_WITH_SM90
-  whole.dtype == DType::Float16 || getenv("TW_RS")
-      ? gpu::fp8_mma::launch_product<DType::Float16>(launch)
-      : gpu::fp8_mma::launch_product<DType::BFloat16>(launch);
+  whole.dtype == DType::Float16 ? gpu::fp8_mma::launch_product<DType::Float16>(launch)
+                                : gpu::fp8_mma::launch_product<DType::BFloat16>(launch);
 #endif
   if (plan.splits > 1) {
     gpu::launch_split_reduction(whole, product.gemm.out, plan.splits, launch.stream);

@@ -26,8 +26,8 @@ bool suits_tensor_cores(const GroupedProduct& product, const Groups& groups) {
 // In SM clock cycles, as in the dense products' cost model.
 double cycles_of(const Fp8Plan& plan, const GroupedProblem& problem, const Target& target) {
   constexpr double kL2BytesPerSm = 38, kPortBytes = 64;
-  constexpr double kPromotion = 170;  // that a consumer waits for, after each of its products
-  constexpr double kPerTile = 900, kPerColumn = 7;
+  constexpr double kPromotion = 230;  // that a consumer waits for, after each of its products
+  constexpr double kPerBlock = 150, kPerTile = 900, kPerColumn = 7;
   constexpr double kReductionKernel = 8000, kPerPartialByte = 1.0 / 700;
 
   const GemmProblem& gemm = problem.products[0].gemm;
@@ -40,8 +40,8 @@ double cycles_of(const Fp8Plan& plan, const GroupedProblem& problem, const Targe
   const double waves = std::ceil(ctas / target.sm_count), busy = ctas / waves / target.sm_count;
 
   const double tokens = rows_inside(round_up(rows, 16), tile.m), product = 2.0 * tile.n;
-  const double math =
-      overlap(tokens > 64 ? 2 * product : product, product + kPromotion * ceil_div(tile.n, 128));
+  const double alone = product + kPromotion * ceil_div(tile.n, 128) + kPerBlock;
+  const double math = overlap(tokens > 64 ? 2 * product : product, alone);
   const double from_l2 = (tokens + 1.0 * tile.n / plan.cluster) * kFp8BlockK * busy;
   const double loads =
       overlap((tokens + tile.n) * kFp8BlockK / kPortBytes, from_l2 / kL2BytesPerSm);

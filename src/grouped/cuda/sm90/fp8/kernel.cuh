@@ -6,7 +6,6 @@
 // Meanwhile the other consumer has the tensor cores.
 #pragma once
 
-#include "device/fragment_reader.cuh"
 #include "device/launch.cuh"
 #include "device/ptx/cp_async.cuh"
 #include "device/ptx/wgmma_fp8.cuh"
@@ -240,14 +239,6 @@ class Cta {
       pipeline_.wait_full();
       const float2 rows = scales_of(pipeline_.stage()).token_pairs[pair];
       const float2 halves = scales_of(pipeline_.stage()).halves;
-      sm80::Fragment fragments[4];
-      constexpr bool kInRegisters = std::is_same_v<T, Half>;
-      if constexpr (kInRegisters) {
-        const sm80::FragmentReader<Major::K, false> reader(warp * kBoxRows);
-#pragma unroll
-        for (int step = 0; step < 4; ++step)
-          reader.load(fragments[step], stages_ + 16 * stage, 0, step);
-      }
       pipeline_.advance();
 #pragma unroll
       for (int first = 0; first < kValues; first += kPartValues) {
@@ -255,12 +246,8 @@ class Cta {
         ptx::wgmma_fence();
 #pragma unroll
         for (int step = 0; step < 4; ++step) {
-          if constexpr (kInRegisters)
-            ptx::wgmma_fp8(part[0], fragments[step],
-                           weights + stage + 2 * first * kSwizzleBytes / 16 + 2 * step, step > 0);
-          else
-            ptx::wgmma_fp8(part[0], tokens + stage + 2 * step,
-                           weights + stage + 2 * first * kSwizzleBytes / 16 + 2 * step, step > 0);
+          ptx::wgmma_fp8(part[0], tokens + stage + 2 * step,
+                         weights + stage + 2 * first * kSwizzleBytes / 16 + 2 * step, step > 0);
         }
         ptx::wgmma_commit();
         ptx::wgmma_wait<0>();
