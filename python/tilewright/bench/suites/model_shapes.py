@@ -40,7 +40,7 @@ _PERIOD = 1_000_003  # a prime, so that no two rows of a matrix are the same
 _ALIGNMENT = 256
 _SPREAD = 0.02
 # About what all the layers add. With less, one close choice of an expert would change every logit.
-_TABLE_SPREAD = 2.0
+_TABLE_SPREAD = 4.0
 _MXFP4_SCALE = 120  # 2^-7, which gives random codes about that spread
 
 
