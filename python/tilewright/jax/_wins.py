@@ -20,7 +20,9 @@ def is_faster(primitive: str, operands: Sequence[Any]) -> bool:
             return count >= (300 if min(m, n) > 4 else 512 if is_double else 1024)
         case "eigh" if is_double:
             return not (24 < n <= 64 and 1 < count < 128) and n <= 4096
-        # It loops over a batch in the rest, and so can only lead on large matrices.
+        case "ormqr" if count == 1 and m <= 32:
+            return is_double
+        # cuSOLVER loops over a batch in the rest, and so can only lead on large matrices.
         case "triangular_solve" if count == 1 and n >= 1024:
             sides: int = operands[1].size // n
             return 2 * sides < n and (sides > 1 or not is_double)
@@ -29,7 +31,7 @@ def is_faster(primitive: str, operands: Sequence[Any]) -> bool:
         case "qr" | "geqrf" if is_double:
             return min(m, n) <= 2560
         case "householder_product" if is_double:
-            return n <= 1536
+            return m <= 1536 or (count > 2 and n < 256)
         case "ormqr" if is_double:
             return min(m, n) <= 768 or min(operands[2].shape[-2:]) < 256
     return True
