@@ -8,11 +8,16 @@ from typing import Any
 
 from tilewright import _core
 
-_ARRAY_TYPES = {"torch": "Tensor", "numpy": "ndarray", "cupy": "ndarray", "jax": "Array"}
+_ARRAY_TYPES = {"numpy": "ndarray", "cupy": "ndarray", "jax": "Array"}
 
 
 def library_of(array: object) -> str | None:
     """The name of its module, or None for a tw.Array and all else. It imports nothing."""
+    # What torch.compile may trace stays away from sys.modules, which changes while it compiles.
+    if array is None or isinstance(array, int | float):
+        return None
+    if hasattr(type(array), "__torch_function__") and hasattr(type(array), "untyped_storage"):
+        return "torch"
     for name, type_name in _ARRAY_TYPES.items():
         if isinstance(array, getattr(sys.modules.get(name), type_name, ())):
             return name
@@ -38,14 +43,17 @@ def as_bytes(array: Any, dtype: str, name: str) -> Any:
     library = library_of(array)
     if library is None:
         return usable(array)
-    is_torch = library == "torch"
     given = dtype_name(array)
     if given == "uint8":
         return array
     if given != dtype:
         others = "" if dtype == "uint8" else f" or {dtype}"
         raise TypeError(f"{name} has dtype {given}; expected uint8{others}")
-    return array.view(sys.modules["torch"].uint8 if is_torch else "uint8")
+    if library != "torch":
+        return array.view("uint8")
+    import torch
+
+    return array.view(torch.uint8)
 
 
 def copied_to(array: Any, device: str, library: str | None) -> Any:
