@@ -215,7 +215,7 @@ def other_formats(format: str) -> Iterator[Case]:
     # These take another path through `quantize` than the products do.
     options: dict[str, Any] = {"fp8": {"block": "tensor"}, "int4": {"zero_points": True}}
     yield round_trip(
-        f"{format}_quantize",
+        f"quantize_{format}",
         lambda d, m, n, k: [held_by(format, d, m, -(-k // 32) * 32)],
         lambda x: tw.quantize(x, format, **options.get(format, {})).dequantize(),
         np.asarray,
