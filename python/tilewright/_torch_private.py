@@ -41,6 +41,7 @@ keys_below_autograd = _find("_C._after_ADInplaceOrView_keyset")
 without_autocast = _find("_C._DisableAutocast")
 check_value = _find("_check_value")  # on symbolic sizes, it defers what it cannot decide
 untraced = _find("_disable_dynamo")  # unlike torch.compiler.disable, it does not import Dynamo
+det_and_factors = _find("ops.aten._linalg_det")
 check_infos = _find("ops.aten._linalg_check_errors")  # raises LinAlgError, in PyTorch's words
 
 SingleLevelFunction = _find("autograd.function._SingleLevelFunction")  # see `apply_at_this_level`

@@ -57,13 +57,15 @@ REACHES = {
     "linalg.householder_product": "linalg_householder_product",
     "linalg.solve_triangular": "linalg_solve_triangular",
     "linalg.lstsq": None,  # they all name a driver
+    "linalg.det": "_linalg_det",
+    "linalg.slogdet": "_linalg_slogdet",
     "linalg.polar": "linalg_polar",
     **dict.fromkeys(["linalg.eigh", "linalg.eigvalsh"], "_linalg_eigh"),
     **dict.fromkeys(["linalg.svd", "linalg.svdvals", "svd"], "_linalg_svd"),
     **dict.fromkeys(["linalg.pinv", "linalg.matrix_rank", "linalg.cond"], "_linalg_svd"),
     **dict.fromkeys(["linalg.cholesky", "linalg.cholesky_ex"], "linalg_cholesky_ex"),
     **dict.fromkeys(
-        [f"linalg.{name}" for name in ("lu", "lu_factor", "lu_factor_ex", "det", "slogdet")],
+        [f"linalg.{name}" for name in ("lu", "lu_factor", "lu_factor_ex")],
         "linalg_lu_factor_ex",
     ),
     **dict.fromkeys(
@@ -233,10 +235,19 @@ def test_a_size_at_which_pytorch_is_faster_is_declined(device, capsys, monkeypat
     assert all(_wins.is_faster(op, 4, (64, 256, 256), 16) for op in _wins.LOSES)
 
 
+@pytest.mark.parametrize("name", ["_linalg_det", "_linalg_slogdet"])
+def test_a_determinant_returns_the_factors_that_its_derivative_expects(device, ours, name):
+    op, a = getattr(torch.ops.aten, name), randn(2, 4, 4, device=device, dtype=torch.float64)
+    for operand in (a, a.mT, a[:, :3, :3], a[0]):
+        expected = op(operand)
+        with ours():
+            assert_agrees(name, op(operand), expected)
+
+
 def bad_calls(device):
     a = randn(2, 4, 4, device=device)
     spoiled, singular = a.clone(), a.clone()
-    spoiled[1, 3, 0], singular[1, :, 2] = float("nan"), 0
+    spoiled[1, 3, 0], singular[1, :, 2], singular[1, 2] = float("nan"), 0, 0
     (h, tau), (lu, pivots), partial = torch.geqrf(a), linalg.lu_factor(a), functools.partial
     for operand in (a[0, 0], a[..., :3], a.half(), a.int(), a[0, 0, 0]):
         for name in ("qr", "eigh", "svdvals", "cholesky", "inv", "det", "lu_factor"):
@@ -360,7 +371,7 @@ def test_what_lies_above_the_kernels_is_unchanged(device, ours, route):
     expected = objective(a) if route == "compile" else function(a)
     with ours() as log:
         torch.testing.assert_close(function(a), expected)
-    assert len(taken(log)) == 7
+    assert len(taken(log)) == 8
 
 
 @pytest.mark.gpu

@@ -4,7 +4,7 @@ Each returns its results, or a string that says why PyTorch should have the call
 that PyTorch would refuse, so that the error is its own. Most of those our op refuses too; only the
 rest are looked for here.
 
-PyTorch makes its other functions of these: `solve`, `det`, `slogdet` and `lu` call the two LU
+PyTorch makes its other functions of these: `solve` and `lu` call the two LU
 kernels, and `pinv`, `matrix_rank`, `cond` and the norms call `eigh` or the SVD.
 """
 
@@ -111,16 +111,21 @@ def _ormqr(h: Tensor, tau: Tensor, c: Tensor, left: bool = True, transpose: bool
     return product if left else _column_major(product)
 
 
-@_stands_in_for("linalg_solve_triangular")
+@_stands_in_for("linalg_solve_triangular", takes_outs=True)
 def _solve_triangular(
-    r: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+    r: Tensor,
+    b: Tensor,
+    *,
+    upper: bool,
+    left: bool = True,
+    unitriangular: bool = False,
+    outs: _Outs = (),
 ) -> Any:
-    if objection := _objection(
-        "solve_triangular" if left else "solve_triangular, right", r, b, left
-    ):
+    op = "solve_triangular" if left else "solve_triangular, right"
+    if objection := _objection(op, r, b, left):
         return objection
-    x = _core.solve_triangular(r, b, upper, left, unitriangular)
-    return x if left else _column_major(x)
+    x = _core.call_into("solve_triangular", outs, r, b, upper, left, unitriangular)
+    return x if left or outs else _column_major(x)
 
 
 def _nearest_solution(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -284,3 +289,33 @@ def _inv_ex(a: Tensor, *, check_errors: bool = False, outs: _Outs = ()) -> Any:
     if check_errors:
         _torch_private.check_infos(info, "linalg.inv_ex", is_matrix=a.ndim == 2)
     return inverse, info
+
+
+def _determinants_factor_the_transpose() -> bool:
+    """Of a contiguous matrix. Their derivatives count on the LU that they return."""
+    a = torch.tensor([[2, 1], [0, 1]], dtype=torch.float64, device="cpu")
+    return bool(_torch_private.det_and_factors(a)[1][0, 1] == 0)
+
+
+_FACTORS_THE_TRANSPOSE = _determinants_factor_the_transpose()
+
+
+def _with_factors(op: str, a: Tensor) -> Any:
+    """Small matrices are factored twice, which is quicker than PyTorch's ten ops on the factors."""
+    if objection := _objection(op, a):
+        return objection
+    if a.is_cuda and (a.shape[-1] > 128 or a.numel() > 1 << 23):
+        return "PyTorch makes it from our LU"
+    a = a.mT if _FACTORS_THE_TRANSPOSE and a.is_contiguous() else a
+    found = getattr(_core, op)(a)
+    return *([found] if op == "det" else found), *_core.lu_factor_ex(a)[:2]
+
+
+@_stands_in_for("_linalg_det")
+def _det(a: Tensor) -> Any:
+    return _with_factors("det", a)
+
+
+@_stands_in_for("_linalg_slogdet")
+def _slogdet(a: Tensor) -> Any:
+    return _with_factors("slogdet", a)

@@ -21,7 +21,9 @@ class Size(NamedTuple):
 
 def _one_large_triangle(s: Size) -> bool:
     """It is a chain of dependent steps, for cuBLAS too."""
-    return s.batch == 1 and (s.n > 192 if s.double else s.n > 768 and not 1 < s.columns < 256)
+    if s.batch > 1 or (s.n >= 1024 and s.columns >= 512):
+        return False
+    return s.n > 192 if s.double else s.n > 768 and not 1 < s.columns < 256
 
 
 def _many_middling_triangles(s: Size, columns: int) -> bool:
@@ -36,25 +38,30 @@ def _small_svd(s: Size) -> bool:
 
 
 def _large_in_float64(s: Size, side: int) -> bool:
-    return s.double and min(s.m, s.n) > side
+    return s.double and min(s.m, s.n) >= 1024 and s.m * s.n > side**2
+
+
+def _few_and_tall(s: Size) -> bool:
+    return s.batch <= (4 if s.double else 1) and s.m > 2048 and s.m >= 2 * s.n
 
 
 def _small_lstsq(s: Size) -> bool:
     """cuBLAS has one kernel for a batch of these."""
-    is_batched = s.n <= s.m <= 256 and (s.batch < 2**14 or s.columns > 16)
+    is_batched = s.n <= s.m <= 256 and (s.n <= 8 or s.batch < 2**14 or s.columns > 16)
     return s.n <= 16 and (s.batch == 1 or is_batched)
 
 
 LOSES: dict[str, Callable[[Size], bool]] = {
     "qr": lambda s: _large_in_float64(s, 2560),
     "geqrf": lambda s: _large_in_float64(s, 3584),
-    "householder_product": lambda s: _large_in_float64(s, 1536),
-    "ormqr": lambda s: s.columns >= 256 and _large_in_float64(s, 768 if s.batch == 1 else 1024),
-    "lstsq": lambda s: _small_lstsq(s) or _large_in_float64(s, 2048),
+    "householder_product": lambda s: _large_in_float64(s, 1536) or _few_and_tall(s),
+    "ormqr": lambda s: s.columns >= 256 and (_large_in_float64(s, 1023) or _few_and_tall(s)),
+    "lstsq": lambda s: _small_lstsq(s) or _large_in_float64(s, 3072),
     "solve_triangular": lambda s: (
         _one_large_triangle(s) or (s.batch >= 512 and 32 < s.n < 64 and s.columns > 16)
     ),
-    "solve_triangular, right": lambda s: s.batch == 1 or s.batch >= 128,  # the result is copied
+    # Its result is copied.
+    "solve_triangular, right": lambda s: not 1 < s.batch < 128 or (s.batch < 4 and s.n <= 64),
     "eigh": lambda s: _large_in_float64(s, 4096),
     "eigvalsh": lambda s: s.double and s.batch == 1 and 32 <= s.n < 1024,
     "svd": _small_svd,
@@ -62,8 +69,7 @@ LOSES: dict[str, Callable[[Size], bool]] = {
     "polar": _small_svd,
     "cholesky_ex, upper": lambda s: s.batch == 1 and s.n <= 48,  # the result is copied
     "cholesky_solve": lambda s: _one_large_triangle(s) or _many_middling_triangles(s, s.columns),
-    "cholesky_inverse": lambda s: (s.batch == 1 and s.n <= 96) or _many_middling_triangles(s, s.n),
-    "lu_solve": lambda s: s.batch == 1 and s.n > 384 and s.columns < 16,
+    "cholesky_inverse": lambda s: _many_middling_triangles(s, s.n),
 }
 
 
