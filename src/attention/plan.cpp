@@ -36,6 +36,24 @@ bool suits_prefill(const Problem& problem) {
          problem.head_size % 8 == 0 && is_aligned(problem.q) && is_aligned(problem.out);
 }
 
+// How many CTAs a head of a short step needs, or 0 if that kernel cannot take the problem. It reads
+// the keys once for each query head, which pays only while every CTA has an SM to itself.
+int short_step_ctas(const Problem& problem, const Target& target) {
+  const int size = problem.head_size, element_bytes = size_of(problem.dtype);
+  if (!problem.new_tokens.are_appended || problem.most_queries > 1 || (size != 64 && size != 128) ||
+      problem.softcap > 0 || !has_aligned_rows(problem.q, 1, size, element_bytes)) {
+    return 0;
+  }
+  if (const char* off = std::getenv("TWA_OFF"); off != nullptr && *off == '1') return 0;  // TUNING
+  using Step = ShortStepPlan;
+  const int capacity = Step::kThreads * Step::kVector / size * Step::depth(element_bytes);
+  const int keys = std::min(problem.most_keys, problem.window);
+  const int ctas = keys <= capacity ? 1 : Step::kCluster;
+  const bool fits = keys <= ctas * capacity && ctas <= target.largest_cluster() &&
+                    std::int64_t{problem.sequences} * problem.heads * ctas <= target.sm_count;
+  return fits ? ctas : 0;
+}
+
 // The keys that one block of queries reads at most.
 struct BlockKeys {
   int chunks;
@@ -117,6 +135,7 @@ std::size_t SplitKvPlan::scratch_bytes(const Problem& problem) const {
 
 Plan plan_for(const Problem& problem, const Target& target) {
   if (problem.dtype == DType::Float64) return {Kernel::Float64};
+  if (const int ctas = short_step_ctas(problem, target)) return {Kernel::ShortStep, {}, {ctas}};
   if (!is_half(problem.dtype) || !target.allows(Tier::Sm80)) {
     return {Kernel::SplitKvFma, plan_split_kv(problem, target)};
   }

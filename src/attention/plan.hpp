@@ -7,6 +7,7 @@
 namespace tilewright::attn {
 
 enum class Kernel : std::uint8_t {
+  ShortStep,     ///< a few steps over short caches
   SplitKvFma,    ///< few queries or float32
   SplitKvMma,    ///< few queries
   PrefillMma,    ///< FlashAttention-2
@@ -49,9 +50,21 @@ struct SplitKvPlan {
   std::size_t scratch_bytes(const Problem& problem) const;
 };
 
+/// A CTA, or a cluster of them, has one query head and holds all its keys and values in registers.
+struct ShortStepPlan {
+  static constexpr int kThreads = 256, kCluster = 4;
+  static constexpr int kVector = 8;  ///< the columns of a lane
+
+  /// The keys of which a lane holds a vector.
+  TW_HOST_DEVICE static constexpr int depth(int element_bytes) { return 16 / element_bytes; }
+
+  int ctas = 1;  ///< 1 or kCluster
+};
+
 struct Plan {
   Kernel kernel;
   SplitKvPlan split_kv{};
+  ShortStepPlan short_step{};
 };
 
 Plan plan_for(const Problem& problem, const Target& target);

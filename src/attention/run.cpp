@@ -14,6 +14,9 @@ KernelInfo describe(const Plan& plan, DType dtype) {
     return concat(name, split_kv.in_cluster ? "_cluster" : "_split", split_kv.splits);
   };
   switch (plan.kernel) {
+    case Kernel::ShortStep:
+      return {plan.short_step.ctas > 1 ? "short_step_cluster" : "short_step", Tier::Simt,
+              is_half(dtype) ? KernelType::TILED_SMEM : KernelType::FP32_FMA};
     case Kernel::SplitKvFma:
       return {with_splits("split_kv_fma"), Tier::Simt,
               is_half(dtype) ? KernelType::TILED_SMEM : KernelType::FP32_FMA};

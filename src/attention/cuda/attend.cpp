@@ -11,6 +11,8 @@ void attend(const attn::Problem& problem, const attn::Plan& plan,
     request.problem.new_tokens = {};
   }
   switch (plan.kernel) {
+    case attn::Kernel::ShortStep:
+      return attend_short_step(problem, plan.short_step, stream);
     case attn::Kernel::SplitKvFma:
       attend_split_kv_by_fma(request, stream);
       break;

@@ -7,6 +7,14 @@
 
 namespace tilewright::gpu {
 
+/// Rounded to float32 as transformers does, and then brought into [-pi, pi], where the fast sine
+/// and cosine are good to 2^-21. 2 pi is given in two parts.
+TW_DEVICE float rope_angle(int position, float inverse_frequency) {
+  const float angle = __fmul_rn(static_cast<float>(position), inverse_frequency);
+  const float turns = rintf(angle * 0.159154943F);
+  return fmaf(turns, 1.74845553e-7F, fmaf(turns, -6.28318548F, angle));
+}
+
 template <class T, int kHead>
 class HeadTransform {
  public:
@@ -19,7 +27,7 @@ class HeadTransform {
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
       const float frequency = exists(i, 0) ? tokens_.inverse_frequencies[column(i, 0)] : 0;
-      const float angle = within_a_turn(__fmul_rn(static_cast<float>(position), frequency));
+      const float angle = rope_angle(position, frequency);
       cosines_[i] = __cosf(angle) * tokens_.rope_factor;
       sines_[i] = __sinf(angle) * tokens_.rope_factor;
     }
@@ -47,12 +55,6 @@ class HeadTransform {
   struct Values {
     float halves[2][kPairs];
   };
-
-  // Into [-pi, pi], where the fast sine and cosine are good to 2^-21. 2 pi is given in two parts.
-  TW_DEVICE static float within_a_turn(float angle) {
-    const float turns = rintf(angle * 0.159154943F);
-    return fmaf(turns, 1.74845553e-7F, fmaf(turns, -6.28318548F, angle));
-  }
 
   TW_DEVICE int column(int i, int half) const {
     return i * kWarpSize + lane_index() + half * ceil_div(size_, 2);

@@ -18,7 +18,8 @@ void attend(const attn::Problem& problem, const attn::Plan& plan, const Target& 
 /// Carries out problem.new_tokens, and leaves the changed queries in q.
 void append_tokens(const attn::Problem& problem, void* stream);
 
-/// These two carry out problem.new_tokens themselves, which needs a single query in each sequence.
+/// These three carry out problem.new_tokens themselves, which needs one query in each sequence.
+void attend_short_step(const attn::Problem& problem, attn::ShortStepPlan plan, void* stream);
 void attend_split_kv_by_fma(const SplitKvLaunch& request, void* stream);
 void attend_split_kv_by_mma(const SplitKvLaunch& request, void* stream);
 

@@ -14,6 +14,7 @@ struct Setting {
   DType dtype;
   int heads, kv_heads, size;
   bool is_plain = false;  // as GPT-2's, with none of the options
+  double softcap = 0;
 };
 
 // Scattered pages that start as NaN, with the reference's copy of what they should hold.
@@ -34,8 +35,8 @@ class Layer {
         longest_(longest) {
     layer_.scale = 0.5 / std::sqrt(is_.size);
     if (is_.is_plain) return;
-    layer_ = {layer_.scale,      kWindow, 4,   &sinks_.view(),       &query_norm_.view(),
-              &key_norm_.view(), 1e-2,    0.5, &frequencies_.view(), 0.75};
+    layer_ = {layer_.scale,      kWindow, is_.softcap, &sinks_.view(),       &query_norm_.view(),
+              &key_norm_.view(), 1e-2,    0.5,         &frequencies_.view(), 0.75};
   }
 
   /// Gives each sequence that many more tokens. In a step, 0 is a row of padding.
@@ -114,7 +115,7 @@ class Layer {
     for (int at = is_.is_plain ? 0 : std::max(length - kWindow, 0); at < length; ++at) {
       const double* key = &tokens[at][(is_.heads + kv_head) * is_.size];
       double score = std::inner_product(query, query + is_.size, key, 0.0) * layer_.scale;
-      if (!is_.is_plain) score = layer_.softcap * std::tanh(score / layer_.softcap);
+      if (layer_.softcap > 0) score = layer_.softcap * std::tanh(score / layer_.softcap);
       const double weight = std::exp(score);
       total += weight;
       for (int i = 0; i < is_.size; ++i) out[i] += weight * key[is_.kv_heads * is_.size + i];
@@ -155,13 +156,17 @@ TW_RUN_ON_EVERY_TIER(PagedAttention);
 
 TEST_P(PagedAttention, ChunksAndStepsSeeWhatEarlierOnesCached) {
   for (const Setting& setting : {Setting{DType::BFloat16, 4, 2, 128},
+                                 {DType::BFloat16, 4, 2, 128, false, 4},
                                  {DType::Float16, 10, 1, 64},
-                                 {DType::Float16, 2, 1, 256},
-                                 {DType::Float32, 2, 2, 22},
+                                 {DType::Float16, 10, 1, 64, false, 4},
+                                 {DType::Float16, 2, 1, 256, false, 4},
+                                 {DType::Float32, 4, 2, 64, true},
+                                 {DType::Float32, 2, 1, 128},
+                                 {DType::Float32, 2, 2, 22, false, 4},
                                  {DType::Float16, 2, 2, 5, true},
                                  {DType::BFloat16, 2, 1, 64, true}}) {
     // The bound on the lengths decides whether, and how, the keys are split.
-    for (const std::int64_t longest : {256, 2048, 65536}) {
+    for (const std::int64_t longest : {256, 512, 2048, 65536}) {
       SCOPED_TRACE(::testing::Message() << "head " << setting.size << ", longest " << longest);
       Layer layer(setting, device(), longest);
       layer.advance({1, 0, 1}, true);
