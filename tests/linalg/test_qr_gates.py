@@ -112,6 +112,19 @@ def test_constant_matrices(tier, mode, shape):
     assert_gates(tier, mode, values, q, r, bound=max(100, shape[0]) if tier.name == "cpu" else 100)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("tier", ["sm80"], indirect=True)
+@every_shape((1100, 391), (530, 530), (515, 900))
+def test_large_float64_batches_go_in_blocks(tier, shape):
+    families = (EVERY_FAMILY * 3)[: 2**23 // (shape[0] * shape[1]) + 1]
+    check_families(tier, FP64, *shape, families)
+    values = np.ones((len(families), *shape)) * np.linspace(0.1, 7, len(families))[:, None, None]
+    results = tw.linalg.qr(place(values, tier.device))
+    has_fp64_mma = tw.get_device_capabilities(tier.device).sm_version in (80, 90, 100)
+    assert (tw.last_kernel().name == "qr_products") == has_fp64_mma
+    assert_gates(tier, FP64, values, *read(*results))
+
+
 @engines(GPU_TIERS, tf32=False)
 def test_a_tree_of_three_levels(tier, mode):
     check_families(tier, mode, 70001 if mode == FP64 else 270001, 3, ["dense", "upper", "tiny"])

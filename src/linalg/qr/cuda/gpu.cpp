@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include "linalg/operands.hpp"
+#include "linalg/qr/cuda/blocks.hpp"
 #include "linalg/qr/cuda/qr.hpp"
 #include "linalg/qr/planner.hpp"
+#include "op/staging.hpp"
 
 namespace tilewright::ops::gpu_qr {
 namespace {
@@ -67,24 +70,50 @@ void multiply(const Call& call, const TensorView& h, const TensorView& tau,
   });
 }
 
+// The factors lie in Q until it is formed from them, or in R if `a` is wide.
+void decompose_with_blocks(const Call& call, const TensorView& a, const TensorView& q,
+                           const TensorView& r) {
+  Staging staging(call);
+  const TensorView& tau = staging.allocate(a.dtype, {a.shape[0], std::min(a.shape[1], a.shape[2])});
+  const bool lie_in_q = q.shape[2] >= a.shape[2];
+  const TensorView h = lie_in_q ? linalg::narrowed(q, 2, 0, a.shape[2]) : r;
+  const auto extract_r = [&] {
+    if (r.numel() == 0) return;
+    householder::Kernels<double>::extract(
+        {r.shape[0], static_cast<int>(r.shape[1]), static_cast<int>(r.shape[2]),
+         Matrices<double>::of(&h), Matrices<double>::of(&r), true},
+        call.stream().handle);
+  };
+  factor(call, a, h, tau, Precision::Fp32);
+  if (lie_in_q) extract_r();
+  form_q_in_blocks(call, h, tau, q);
+  if (!lie_in_q) extract_r();
+}
+
 }  // namespace
 
 void factor(const Call& call, const TensorView& a, const TensorView& h, const TensorView& tau,
             Precision precision) {
+  if (factors_in_blocks(call, a)) return factor_in_blocks(call, a, h, tau);
   factorise(call, a, {.h = &h, .tau = &tau}, precision);
 }
 
 void decompose(const Call& call, const TensorView& a, const TensorView* q, const TensorView& r,
                Precision precision) {
+  if (q != nullptr && suits_blocks(call, *q, std::min(a.shape[1], a.shape[2]))) {
+    return decompose_with_blocks(call, a, *q, r);
+  }
   factorise(call, a, {.q = q, .r = &r}, precision);
 }
 
 void form_q(const Call& call, const TensorView& h, const TensorView& tau, const TensorView& q) {
+  if (suits_blocks(call, q, tau.shape[1])) return form_q_in_blocks(call, h, tau, q);
   multiply(call, h, tau, nullptr, q, false);
 }
 
 void apply_q(const Call& call, const TensorView& h, const TensorView& tau, const TensorView& c,
              bool transpose) {
+  if (suits_blocks(call, c, tau.shape[1])) return apply_q_in_blocks(call, h, tau, c, transpose);
   multiply(call, h, tau, &c, c, transpose);
 }
 
