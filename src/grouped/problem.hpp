@@ -55,13 +55,6 @@ struct RouteGroups {
   /// The kernel before this one has waited for the ids and the weights, and writes neither.
   bool is_ready_early = false;
 
-  /// What the next kernel will read of each expert, under 2 GiB: its codes, and its scales.
-  struct Upcoming {
-    const void* data = nullptr;
-    std::int64_t bytes = 0;
-    std::int64_t pitch = 0;  ///< from one expert to the next
-  } upcoming[2]{};
-
   /// If given, float32 [tokens, top_k]. The result then has a row for each token: the sum over its
   /// routes of weight * (the product, rounded to `gemm.dtype`, + bias), and then the epilogue.
   Matrix weights{};

@@ -116,8 +116,7 @@ const GlobalScale* input_scale_of(const Input& weight) {
 // Without a sort, an expert's weights are read again for each further token that chose it. That is
 // worth it while they take less time than two launches.
 bool can_skip_sort(const Layer& layer, const Routes& routes) {
-  double kMostRereadBytes = 16e6;
-  if (const char* text = std::getenv("TW_REREAD")) kMostRereadBytes = std::atof(text);
+  constexpr double kMostRereadBytes = 40e6;
   const auto experts = static_cast<double>(routes.experts);
   const double share = std::min(static_cast<double>(routes.top_k) / experts, 1.0);
   const double chosen = experts * (1 - std::pow(1 - share, routes.tokens));
@@ -144,7 +143,7 @@ class Experts {
     product.gemm.epilogue.activation = options_.activation;
     product.gate = {matrix_if_any(options_.gate_bias), matrix_if_any(options_.up_bias),
                     layer.dtype(), options_.swiglu_limit.value_or(0)};
-    if (can_skip_sort(layer, routes_) && try_routes(product, gathering_before(layer.down))) {
+    if (can_skip_sort(layer, routes_) && try_routes(product, {.gathers = true})) {
       ids_were_awaited_ = true;
       return hidden;
     }
@@ -220,26 +219,6 @@ class Experts {
     product.gemm.m = routes_.count();
     ops::set_out(product, out);
     return product;
-  }
-
-  // The gated product fetches the down product's weights, if they lie together and fit in L2.
-  RouteGroups gathering_before(const Input& down) const {
-    const auto whole = [&](const TensorView& bank) {
-      const std::int64_t size = size_of(bank.dtype);
-      const bool is_packed =
-          bank.rank() == 3 && bank.strides[2] == 1 && bank.strides[1] == bank.shape[2];
-      return is_packed ? RouteGroups::Upcoming{bank.data, bank.shape[1] * bank.shape[2] * size,
-                                               bank.strides[0] * size}
-                       : RouteGroups::Upcoming{};
-    };
-    RouteGroups routes{.gathers = true};
-    const auto codes = whole(down.values());
-    if (codes.bytes * routes_.count() > staging_.call().target().l2_cache_size / 2 ||
-        std::getenv("TW_LATE"))
-      return routes;
-    routes.upcoming[0] = codes;
-    if (down.quantized() != nullptr) routes.upcoming[1] = whole(down.quantized()->scales);
-    return routes;
   }
 
   bool try_routes(const GroupedProduct& product, RouteGroups routes) const {

@@ -83,6 +83,12 @@ class Consumer {
   static constexpr bool kIsFp8 = Weights::kFormat == QuantizedFormat::Fp8;
   static constexpr int kWidest = Weights::kScalesSums && !kIsFp8 ? kWidestScaled : kMaxTokens;
 
+  // Zero points take the registers that Ampere would unroll with.
+  static constexpr int kUnrolled =
+      kFamily == GemmFamily::Mma && Weights::kFormat == QuantizedFormat::Int4
+          ? 1
+          : Multiplier<kFamily>::kUnrolled;
+
   template <int kWidth>
   using Sums = Wide<T>[1][kWidth / 2];
 
@@ -110,7 +116,8 @@ class Consumer {
   TW_DEVICE void multiply(Sums<kMaxTokens>& results, const Tile& tile, int warp) {
     const LoadPlan& loads = params_.loads[tile.product];
     const GroupedProduct& product = params_.problem.products[tile.product];
-    const typename Weights::Reader reader({product, loads, tile, role_, warp % 4});
+    const Scales& scheme = params_.problem.products[0].b;
+    const typename Weights::Reader reader({scheme, product, loads, tile, role_, warp % 4});
     constexpr int kAtomPitch = kWidth * kSwizzleBytes;
     constexpr bool kScalesBlocks = Weights::kScalesSums && kWidth <= kWidestScaled;
     Sums<kWidth> sums = {}, scaled = {};
@@ -140,15 +147,15 @@ class Consumer {
         Multiplier<kFamily>::template multiply<T, kWidth>(
             sums[0], fragments, tokens, {batch / 2 * kAtomPitch, batch % 2 * kSteps});
       };
-      if (Weights::is_simple(product.b, rows)) {
+      if (Weights::is_simple(scheme, rows)) {
         if constexpr (Weights::goes_by_steps(kWidth)) {
           reader.for_each_step(rows, block, [&](unsigned step, auto& fragment) {
             Multiplier<kFamily>::template multiply<T, kWidth>(sums[0], fragment, tokens,
                                                               {step / 4 * kAtomPitch, step % 4});
           });
         } else {
-          reader.template for_each_batch<Multiplier<kFamily>::kUnrolled, kWidth, true>(
-              rows, block, multiply_batch, scale_sums);
+          reader.template for_each_batch<kUnrolled, kWidth, true>(rows, block, multiply_batch,
+                                                                  scale_sums);
         }
         if constexpr (!kScalesBlocks) Multiplier<kFamily>::end_stage(sums);
       } else {

@@ -191,8 +191,10 @@ struct QuantizedWeights {
   using BlockScales =
       std::conditional_t<kIsNvfp4, ScaleRows<Decoder, kAtoms>, ScaleWindows<Decoder, kAtoms>>;
   using TmaLoader = Both<TmaValues<kPitch>, typename BlockScales::AlignedLoader>;
-  using AlignedLoader =
-      Both<AlignedValues<std::uint8_t, kPitch>, typename BlockScales::AlignedLoader>;
+  using AlignedLoader = Both<AlignedValues<std::uint8_t, kPitch>,
+                             std::conditional_t<info_of(Decoder::kFormat).has_zero_points,
+                                                Forgetful<typename BlockScales::AlignedLoader>,
+                                                typename BlockScales::AlignedLoader>>;
   using GeneralLoader =
       Both<GeneralValues<std::uint8_t, kPitch>, typename BlockScales::GeneralLoader>;
   using Reader = std::conditional_t<

@@ -162,7 +162,7 @@ class ScaleWindows {
   class Reader {
    public:
     TW_DEVICE Reader(const WarpRows& rows, unsigned lane, unsigned first_chunk)
-        : scheme_(rows.product.b),
+        : scheme_(rows.scheme),
           factors_(rows, lane, 32 * first_chunk, log_cols()),
           zeros_(rows, lane, 32 * first_chunk, log_cols()) {}
 

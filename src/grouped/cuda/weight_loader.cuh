@@ -36,6 +36,7 @@ struct RowHalf {
 
 /// The same rows, as a consumer warp reads them.
 struct WarpRows {
+  const Scales& scheme;  ///< that all share. The compiler knows that the first product's is uniform
   const GroupedProduct& product;
   const LoadPlan& loads;
   const Tile& tile;
@@ -154,6 +155,14 @@ class GeneralValues : ValueLayout<E, kPitch> {
 
  private:
   const TileSource& source_;
+};
+
+/// A loader that works out its addresses for each stage, where there are no registers to keep them.
+template <class Loader>
+struct Forgetful {
+  const TileSource& source;
+
+  TW_DEVICE void load(std::byte* rows, int block) const { Loader(source).load(rows, block); }
 };
 
 /// Two loaders as one.

@@ -69,25 +69,28 @@ std::optional<FewTokensPlan> plan_few_tokens(const GroupedProblem& problem,
       Plan::kMostWarps, target.shared_mem_per_block / (2 * Plan::kStageBytes + Plan::kSumBytes));
   if (!is_few || together > most_warps || !can_run(problem, target)) return std::nullopt;
 
-  // As many warps as can run at once, if each gets a round or most of one.
+  // As many warps as can run at once, or a few more if each then has only one round.
   const auto steps = static_cast<int>(ceil_div(row_bytes(product), Plan::kStepBytes));
   const std::int64_t tiles = (routes.top_k > 0 ? gemm.m : ceil_div(gemm.m, Plan::kTokens)) *
                              ceil_div(gemm.n << int{gemm.gated}, Plan::kRows);
   const std::int64_t ctas_on_an_sm = ceil_div(tiles / together, target.sm_count);
   const int room = std::max(static_cast<int>(most_warps / ctas_on_an_sm / together), 1);
+  const std::int64_t rounds = tiles * ceil_div(steps, Plan::kRoundSteps);
+  const bool takes_one_round = 2 * rounds <= 3 * most_warps * target.sm_count;
   Plan plan;
-  plan.steps =
-      std::max(ceil_div(steps, room), ctas_on_an_sm * together > 1 ? Plan::kRoundSteps : 2);
-  if (const char* text = std::getenv(routes.are_summed() ? "TW_DOWN" : "TW_SPLITS"))
-    plan.steps = ceil_div(steps, std::min(std::atoi(text), Plan::kMostWarps / together));
+  plan.steps = std::max(ceil_div(steps, takes_one_round ? most_warps / together : room),
+                        ctas_on_an_sm * together > 1 ? Plan::kRoundSteps : 2);
   plan.splits = ceil_div(steps, plan.steps);
   plan.steps = ceil_div(steps, plan.splits);
   plan.stages = plan.steps > Plan::kRoundSteps ? 2 : 1;
 
-  // Each further tile of tokens decodes the weights again.
-  constexpr std::int64_t kMostBytes = 20 << 20;
+  // Each further tile of tokens reads the weights again. Wider codes leave the persistent kernel
+  // time to spare, so it catches up once its start no longer counts.
+  constexpr std::int64_t kMostBytes = 17 << 20;
+  const bool has_4_bits = 2 * row_bytes(product) == gemm.k;
+  const std::int64_t bytes = tiles * Plan::kRows * row_bytes(product);
   plan.is_quickest =
-      gemm.m <= Plan::kTokens || tiles * Plan::kRows * row_bytes(product) <= kMostBytes;
+      gemm.m <= Plan::kTokens ? has_4_bits || bytes <= kMostBytes : 2 * bytes <= kMostBytes;
   return plan;
 }
 

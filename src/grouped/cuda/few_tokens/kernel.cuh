@@ -19,18 +19,6 @@ TW_DEVICE unsigned read_id(const std::byte* id, bool has_64_bits) {
   return high == 0 ? low : ~0U;
 }
 
-/// Keeps memory busy while this kernel ends and the next one starts.
-TW_DEVICE void prefetch_upcoming(const Params& params, unsigned matrix) {
-#pragma unroll
-  for (int part = 0; part < 2; ++part) {
-    const Bank& bank = params.upcoming[part];
-    const unsigned first = blockIdx.x * bank.row_pitch;
-    if (first >= params.upcoming_bytes[part]) continue;
-    ptx::prefetch_range(bank.data + matrix * bank.matrix_pitch + first,
-                        min(bank.row_pitch, params.upcoming_bytes[part] - first));
-  }
-}
-
 template <class Decoder>
 __global__ void __launch_bounds__(32 * FewTokensPlan::kMostWarps, 1)
     few_tokens_kernel(const __grid_constant__ Params params) {
@@ -68,11 +56,7 @@ __global__ void __launch_bounds__(32 * FewTokensPlan::kMostWarps, 1)
   float sums[4] = {};
   if (takes_part) product.start_token(token);
   if (split == 0) epilogue.load(takes_part, matrix);
-  if (takes_part) {
-    product.finish(sums, [&] {
-      if (split == 0 && lane() == 0) prefetch_upcoming(params, matrix);
-    });
-  }
+  if (takes_part) product.finish(sums);
   epilogue.finish(sums, Decoder::kDeferredScale, all_sums + warp, split == 0, takes_part);
 }
 

@@ -55,17 +55,6 @@ void set_epilogue(Params& params, const GroupedProduct& product, const RouteGrou
   params.out = table_of(gemm.out, gemm.out_dtype);
 }
 
-void set_upcoming(Params& params, const RouteGroups& routes, unsigned ctas) {
-  for (const int part : {0, 1}) {
-    const auto& [data, bytes, pitch] = routes.upcoming[part];
-    if ((reinterpret_cast<std::uintptr_t>(data) | static_cast<std::uintptr_t>(pitch)) % 16 != 0)
-      continue;
-    params.upcoming[part] = {static_cast<const std::byte*>(data), pitch,
-                             static_cast<unsigned>(round_up(ceil_div(bytes, ctas), 128))};
-    params.upcoming_bytes[part] = static_cast<unsigned>(bytes / 16 * 16);
-  }
-}
-
 }  // namespace
 
 void run(const GroupedProblem& problem, const RouteGroups& routes, const FewTokensPlan& plan,
@@ -93,7 +82,6 @@ void run(const GroupedProblem& problem, const RouteGroups& routes, const FewToke
   params.weights = weights_of(product);
   set_epilogue(params, product, routes);
   const unsigned ctas = ceil_div(params.n, params.tile_cols);
-  set_upcoming(params, routes, ctas);
 
   const unsigned together = routes.are_summed() ? params.top_k : 1;
   const auto tokens = static_cast<unsigned>(ceil_div(gemm.m, params.top_k));

@@ -70,10 +70,6 @@ struct Params {
   Table route_weights;      ///< if present, a token's routes are summed
   Table residual;
   Table out;
-
-  /// What the next kernel will read of each expert, with a "row" for each CTA along blockIdx.x.
-  Bank upcoming[2];
-  unsigned upcoming_bytes[2];
 };
 
 struct Launch {

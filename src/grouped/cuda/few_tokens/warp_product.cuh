@@ -10,7 +10,6 @@
 #include "device/ptx/mma.cuh"
 #include "device/ptx/opaque.cuh"
 #include "device/ptx/shared.cuh"
-#include "device/ptx/streaming.cuh"
 #include "grouped/cuda/few_tokens/scales.cuh"
 
 namespace tilewright::gpu::few_tokens {
@@ -68,10 +67,8 @@ class WarpProduct {
     load_token();
   }
 
-  /// Leaves every lane 4g + c with rows g and g + 8 by the two tokens. It calls `on_last_round`
-  /// once it has nothing more to ask memory for.
-  template <class OnLastRound>
-  TW_DEVICE void finish(float (&sums)[4], const OnLastRound& on_last_round) {
+  /// Leaves every lane 4g + c with rows g and g + 8 by the two tokens.
+  TW_DEVICE void finish(float (&sums)[4]) {
 #pragma unroll 1
     for (unsigned stage = 0; span_.has_step(0); stage ^= 1) {
       const Span round = span_;
@@ -89,8 +86,6 @@ class WarpProduct {
       if (span_.has_step(0)) {
         load_token();
         scaling_.load(span_);
-      } else {
-        on_last_round();
       }
 
       ptx::wait_copies<1>(1);
