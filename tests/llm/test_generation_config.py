@@ -70,7 +70,7 @@ def test_files_that_name_no_end_have_none(folder):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("repetition_penalty", 1.2),
+        ("guidance_scale", 1.2),
         ("no_repeat_ngram_size", 2),
         ("num_beams", 4),
         ("min_new_tokens", 5),
@@ -94,10 +94,10 @@ def test_a_rule_that_we_lack_is_refused_by_name(tmp_path, file, name, value):
 
 def test_settings_that_leave_greedy_output_alone(folder):
     idle = {"repetition_penalty": 1.0, "num_beams": 1, "min_length": 0, "suppress_tokens": []}
-    sampling = {"do_sample": True, "temperature": 9, "top_k": 3, "min_p": 0.1}
+    sampling = {"do_sample": True, "temperature": 9, "top_k": 3, "typical_p": 0.1}
     model = load(write_json(folder, generation_config=idle | sampling))
     assert model.generate(PROMPT, 2) == [*PROMPT, 11, 12]
-    with pytest.raises(ValueError, match="sets min_p=0.1,"):
+    with pytest.raises(ValueError, match="sets typical_p=0.1,"):
         model.generate(PROMPT, temperature=1)
 
 

@@ -129,14 +129,15 @@ def test_memory_is_the_weights_and_the_cache(device):
 
 def test_a_model_belongs_to_the_context_that_loaded_it(device):
     context = tw.scheduler.create_context("gpt2", 2 * tw.scheduler.MB, device=device)
+    config = small(n_positions=4000)
     try:
-        model = context.submit(lambda: Seeded(SMALL, "float16", device).model).result()
+        model = context.submit(lambda: Seeded(config, "float16", device).model).result()
         loaded = context.stats().used_vram
-        expected = Seeded(SMALL, "float16", device).model.generate([1], 40)
+        expected = Seeded(config, "float16", device).model.generate([1], 40)
         assert model.generate([1], 40) == expected
         assert context.stats().used_vram > loaded > 0
         with pytest.raises(MemoryError, match="gpt2"):
-            model.generate([[1]] * 100, 90)
+            model.generate([1] * 3900, 90)
     finally:
         tw.scheduler.destroy_context("gpt2")
     assert model.generate([1], 40) == expected

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
+
+from tilewright.llm._files import read_json
 
 # The names of transformers, and ours.
 ACTIVATIONS = {
@@ -34,6 +37,13 @@ class Axis(NamedTuple):
 class Config:
     def __init__(self, values: Mapping[str, Any], source: str, prefix: str = "") -> None:
         self.values, self.source, self._prefix = values, source, prefix
+
+    @classmethod
+    def from_file(cls, path: Path) -> Config:
+        return cls(read_json(path), str(path))
+
+    def with_changes(self, changes: Mapping[str, Any]) -> Config:
+        return Config({**self.values, **changes}, self.source, self._prefix)
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Config:
         return Config({**defaults, **self.values}, self.source, self._prefix)

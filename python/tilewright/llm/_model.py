@@ -99,8 +99,7 @@ class Model:
         config = Config(model.config, str(path))
         options = (dtype, device, quantize, quantize_activations, layout)
         loading = Loading("Model", config, family_of(config), *options)
-        file = generation_file(path)
-        generation = _generation(Config(read_json(file), str(file)), generation_config)
+        generation = _generation(Config.from_file(generation_file(path)), generation_config)
         if not Path(name_or_folder).expanduser().exists():
             loading.require_room_by_config()
         tensors = load_safetensors(found.parent if found == path else name_or_folder)
@@ -284,9 +283,7 @@ class Model:
 
 def _generation(settings: Config, changes: Mapping[str, Any] | None) -> GenerationConfig:
     of_text = {"eos_token_id": settings.section("text_config").get("eos_token_id")}
-    return GenerationConfig(
-        Config({**of_text, **settings.values, **(changes or {})}, settings.source)
-    )
+    return GenerationConfig(settings.with_defaults(of_text).with_changes(changes or {}))
 
 
 def _is_sequence(item: object) -> bool:

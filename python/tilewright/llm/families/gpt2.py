@@ -42,7 +42,7 @@ class Gpt2(Family):
 
     def __init__(self, config: Config) -> None:
         aliased = {own: config.get(name) for name, own in ALIASES.items() if name in config.values}
-        super().__init__(Config({**config.values, **aliased}, config.source))
+        super().__init__(config.with_changes(aliased))
         config = self.config
         config.refuse("add_cross_attention")
         config.refuse("pruned_heads")
