@@ -45,7 +45,6 @@ OWNER = {f"tilewright/{name}": owner for owner, names in PUBLIC.items() for name
 
 # The engine calls ops that check their operands, and never a planner or a kernel.
 CHECKED_OPS = {
-    "attention/attention.hpp",
     "attention/paged.hpp",
     "decoder/kernel_choice.hpp",
     "decoder/ops.hpp",

@@ -33,58 +33,39 @@ struct Gpt2Weights {
   Activation activation = Activation::GeluTanh;
 };
 
-namespace llm {
-class Model;
-}
-
-/// It belongs to the context and the stream that are current when it is made, and runs there
-/// whoever calls it; in place of the default stream it takes one of its own. Threads may share it.
-class TW_API Gpt2 {
+/// An Engine with GPT-2's layers.
+class TW_API Gpt2 : public Engine {
  public:
   /// The weights must be ready in the current stream's order, stay unchanged, and outlive the
   /// model's work. Throws ValueError or TypeError, naming the weight that does not fit.
   explicit Gpt2(Gpt2Weights weights);
-
-  const std::shared_ptr<Context>& context() const;
-  StreamRef stream() const;
-
-  /// Checks the ids, and returns [ids.size(), vocabulary].
-  Dims logits_shape(std::span<const std::int64_t> ids) const;
-
-  /// `out` is contiguous float32, and is ready in the order of stream().
-  void logits(std::span<const std::int64_t> ids, const TensorView& out) const;
-
-  /// Each prompt's new tokens.
-  std::vector<TokenIds> generate(const std::vector<TokenIds>& prompts,
-                                 const GenerateOptions& options = {}) const;
-
- private:
-  friend class Generation;
-  std::shared_ptr<llm::Model> model_;
 };
 
-/// Gpt2::generate, a little at a time. It has a cache of its own, and may be dropped at any point.
+/// Gpt2::generate, a little at a time. It may be dropped at any point.
 class TW_API Generation {
  public:
   /// Throws ValueError for an id out of range, an empty prompt, a prompt that leaves no room for
   /// the new tokens, or an option out of range.
   Generation(const Gpt2& model, std::vector<TokenIds> prompts, GenerateOptions options = {});
-  ~Generation();
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;
 
-  bool done() const;
+  bool done() const { return finished_ >= requests_.size(); }
 
-  /// Reads some prompts, or waits for some tokens. A GPU has more work queued when it returns.
+  /// Waits for some tokens. A GPU has more work queued when it returns.
   /// Throws Error, and is then done, if a sequence's logits have no finite maximum.
   void advance();
 
   /// Each prompt's new tokens so far.
-  const std::vector<TokenIds>& tokens() const;
+  const std::vector<TokenIds>& tokens() const { return tokens_; }
 
  private:
-  class State;
-  std::unique_ptr<State> state_;
+  void collect();
+
+  Engine engine_;
+  std::vector<Request> requests_;
+  std::vector<TokenIds> tokens_;
+  std::size_t finished_ = 0;  // all requests before this one have given their last token
 };
 
 }  // namespace tilewright

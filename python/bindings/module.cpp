@@ -54,7 +54,6 @@ NB_MODULE(_core, module) {
   bind_torch_routing(module);
   bind_jax_routing(module);
   bind_engine(module);
-  bind_gpt2(module);
 }
 
 }  // namespace tilewright::python

@@ -19,7 +19,6 @@ void bind_entries(nb::module_& module);
 void bind_torch_routing(nb::module_& module);
 void bind_jax_routing(nb::module_& module);
 void bind_engine(nb::module_& module);
-void bind_gpt2(nb::module_& module);
 
 using entries::entry_named;
 

@@ -54,6 +54,17 @@ int short_step_ctas(const Problem& problem, const Target& target) {
   return fits ? ctas : 0;
 }
 
+bool is_plain_step(const Problem& problem) {
+  const NewTokens& tokens = problem.new_tokens;
+  const bool is_step = tokens.are_appended && problem.query_starts == nullptr;
+  const bool is_plain = problem.group() == 1 && !tokens.changes_queries() &&
+                        tokens.key_norm == nullptr && problem.window == kNoWindow &&
+                        problem.softcap == 0 && problem.sinks == nullptr;
+  return is_step && is_plain && problem.head_size <= kLargestPlainHead &&
+         problem.head_size % 8 == 0 && problem.most_keys <= kMostPlainKeys &&
+         has_aligned_rows(problem.q, 1, problem.head_size, size_of(problem.dtype));
+}
+
 // The keys that one block of queries reads at most.
 struct BlockKeys {
   int chunks;
@@ -136,6 +147,7 @@ std::size_t SplitKvPlan::scratch_bytes(const Problem& problem) const {
 Plan plan_for(const Problem& problem, const Target& target) {
   if (problem.dtype == DType::Float64) return {Kernel::Float64};
   if (const int ctas = short_step_ctas(problem, target)) return {Kernel::ShortStep, {}, {ctas}};
+  if (is_plain_step(problem)) return {Kernel::PlainStep};
   if (!is_half(problem.dtype) || !target.allows(Tier::Sm80)) {
     return {Kernel::SplitKvFma, plan_split_kv(problem, target)};
   }

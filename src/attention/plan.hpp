@@ -12,8 +12,12 @@ enum class Kernel : std::uint8_t {
   SplitKvMma,    ///< few queries
   PrefillMma,    ///< FlashAttention-2
   PrefillWgmma,  ///< FlashAttention-3
+  PlainStep,     ///< a decoder's step, on small heads that nothing is done to
   Float64,
 };
+
+inline constexpr int kLargestPlainHead = 64;
+inline constexpr int kMostPlainKeys = 2048;
 
 /// Kernels are compiled for heads of 64, 128 and 256, and pad the others with zeros.
 constexpr int padded_head(int head_size) {

@@ -26,6 +26,8 @@ KernelInfo describe(const Plan& plan, DType dtype) {
       return {"prefill_mma", Tier::Sm80, ops::half_mma_type(dtype)};
     case Kernel::PrefillWgmma:
       return {"prefill_wgmma", Tier::Sm90, ops::half_mma_type(dtype)};
+    case Kernel::PlainStep:
+      return {"plain_step", Tier::Simt, KernelType::L2_NAIVE};
     case Kernel::Float64:
       break;
   }

@@ -1,6 +1,5 @@
 #include "decoder/fused.hpp"
 
-#include <cstdlib>
 #include <limits>
 
 #include "decoder/cuda/kernels.hpp"
@@ -10,16 +9,11 @@
 namespace tilewright::ops {
 namespace {
 
-int knob(const char* name, int otherwise) {
-  const char* text = std::getenv(name);
-  return text ? std::atoi(text) : otherwise;
-}  // KNOB
-
 // Smaller layers wait on latency more than on memory, and suit few_rows.
-#define kLeastStreamedWeights (std::int64_t{knob("TW_SMALL", 8)} << 20)  // KNOB
+constexpr std::int64_t kLeastStreamedWeights = 8 << 20;
 
 // Each token reads its experts by itself, so more tokens are better sorted by expert.
-#define kMostRoutedRows knob("TW_ROUTED", 4)  // KNOB
+constexpr int kMostRoutedRows = 4;
 
 bool fits(const TensorView& view, const TensorView& x, const Dims& shape) {
   return view.data != nullptr && view.dtype == x.dtype && view.device == x.device &&

@@ -1,17 +1,12 @@
 #include "decoder/matvec_plan.hpp"
 
-#include <cstdlib>
 #include <span>
 
 namespace tilewright {
 namespace {
 
-int knob(const char* name, int otherwise) {
-  const char* text = std::getenv(name);
-  return text ? std::atoi(text) : otherwise;
-}  // KNOB
-
 constexpr int kTileRows = MatvecPlan::kTileRows;
+constexpr int kWarps = MatvecPlan::kWarps;
 constexpr int kMostExperts = 256;
 
 constexpr int kStaticBytes = 2 << 10;
@@ -56,19 +51,14 @@ int groups_of(const MatvecProblem& problem) {
 }
 
 // The split that ends soonest. It does not depend on the rows of x, and so nor do a row's sums.
-int log_splits_for(int tiles, const MatvecPlan& plan) {
+int log_splits_for(int tiles, int steps) {
   const auto cost = [&](int log) {
-    const int rounds = ceil_div(tiles << log, plan.warps);
-    return rounds * (4 * ceil_div(plan.steps, 1 << log) + 1);
+    return ceil_div(tiles << log, kWarps) * (4 * ceil_div(steps, 1 << log) + 1);
   };
   int best = 0;
-  for (int log = 1;
-       plan.warps % (1 << log) == 0 && 1 << log <= plan.steps && tiles << log <= 8 * plan.warps;
-       ++log) {
-    if (cost(log) < cost(best) + knob("TW_SPLIT", 0) * cost(best) / 100) best = log;
+  for (int log = 1; 1 << log <= std::min(kWarps, steps) && tiles << log <= 8 * kWarps; ++log) {
+    if (cost(log) < cost(best)) best = log;
   }
-  for (int log = best + 1; log <= knob("TW_LOG", 0) && 1 << log <= plan.steps; ++log)
-    best = log;  // KNOB
   return best;
 }
 
@@ -91,44 +81,33 @@ std::optional<MatvecPlan> plan_matvec(const MatvecProblem& problem, const Target
   MatvecPlan plan{.group_tiles = contracts ? problem.route.top_k : 1,
                   .steps = ceil_div(problem.k, step_values),
                   .tokens = problem.is_routed() ? 1 : problem.m};
-  plan.warps = problem.dtype == DType::BFloat16 ? knob("TW_WARPS", 16) : 16;
-  plan.trigger = knob("TW_TRIGGER", 0);  // KNOB
   plan.x_rows = contracts ? problem.route.top_k : plan.tokens;
   if (plan.x_rows > MatvecProblem::kMostRows) return {};
 
   // A thread finishes one row of one tile.
-  const int most_groups = plan.warps * 32 / kTileRows / plan.group_tiles;
+  const int groups = groups_of(problem), most_groups = kWarps * 32 / kTileRows / plan.group_tiles;
   const int wave = std::max(target.sm_count / (problem.is_routed() ? problem.m : 1), 1);
-  const int groups = groups_of(problem);
   plan.ctas = std::min(groups, round_up(ceil_div(groups, most_groups), wave));
   plan.groups_each = groups / plan.ctas;
   plan.groups_left = groups % plan.ctas;
   const int tiles = ceil_div(groups, plan.ctas) * plan.group_tiles;
-  plan.log_splits = log_splits_for(tiles, plan);
-
-  const bool follows_attention =
-      problem.adds_to_out && !problem.is_routed() && problem.k <= 4096;  // KNOB
-  if (problem.kind != MatvecKind::Expand)
-    plan.prefetched_rows = (knob(follows_attention ? "TW_OUT" : "TW_AHEAD", 0) << 10) /
-                           (problem.k * bits / 8);  // KNOB
+  plan.log_splits = log_splits_for(tiles, plan.steps);
 
   // Rows are 64 bytes out of step, so two of them can be read at once.
-  const int vectors = plan.steps * step_values / 8;
+  const int vectors = plan.steps * step_values / 8, rows = tiles * kTileRows;
   plan.x_pitch = vectors | 4;
   plan.gamma = plan.x_rows * plan.x_pitch * 16;
   plan.sources = plan.gamma + (problem.gamma != nullptr ? vectors * 16 : 0);
-  plan.partials = plan.sources + tiles * kTileRows * 3 * static_cast<int>(sizeof(void*));
-  const int results = tiles * kTileRows * plan.tokens * static_cast<int>(sizeof(float));
-  plan.rings = plan.partials + (results << plan.log_splits);
+  plan.partials = plan.sources + rows * 3 * int{sizeof(void*)};
+  plan.rings = plan.partials + (rows * plan.tokens << plan.log_splits) * int{sizeof(float)};
+  const int stage =
+      MatvecPlan::stage_bytes(scheme.quantized(), format_of(scheme) == QuantizedFormat::Int4);
 
-  const int stage = MatvecPlan::stage_bytes(plan.warps, scheme.quantized(),
-                                            format_of(scheme) == QuantizedFormat::Int4);
-  const int room = static_cast<int>(target.shared_mem_per_block) - kStaticBytes,
-            least = MatvecPlan::least_stages(plan.warps);
-  plan.stages = std::min((room - plan.rings) / stage, least + knob("TW_STAGES", 1));
-  plan.rings_end = plan.rings + plan.stages * stage;
-  plan.shared_bytes = std::max(plan.rings_end, knob("TW_EXCL", 1) * (room / 2 + kStaticBytes));
-  return plan.stages >= least ? std::optional(plan) : std::nullopt;
+  // It takes over half of an SM. A CTA that starts early goes wherever there is room, and an SM
+  // that got two would take twice as long as the others to decode its weights.
+  const int room = static_cast<int>(target.shared_mem_per_block) - kStaticBytes;
+  plan.shared_bytes = std::max(plan.rings + MatvecPlan::kStages * stage, room / 2 + kStaticBytes);
+  return plan.shared_bytes <= room ? std::optional(plan) : std::nullopt;
 }
 
 }  // namespace tilewright

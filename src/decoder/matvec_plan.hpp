@@ -16,25 +16,21 @@ struct MatvecPlan {
   static constexpr int kTileRows = 16;
   static constexpr int kStepBytes = 64;
 
-  TW_HOST_DEVICE static constexpr int least_stages(int warps) {
-    return warps == 16 ? 4 : warps == 24 ? 3 : 2;
-  }
+  static constexpr int kWarps = 16;
+  static constexpr int kStages = 4;  ///< of each warp's ring of steps
 
   /// A step of every warp in shared memory: the codes, then a word for each chunk's scale, and one
   /// for its zero point.
-  TW_HOST_DEVICE static constexpr int stage_bytes(int warps, bool has_scales, bool is_int4) {
-    return warps * kTileRows * kStepBytes / 4 * (4 + int{has_scales} + int{is_int4});
+  TW_HOST_DEVICE static constexpr int stage_bytes(bool has_scales, bool is_int4) {
+    return kWarps * kTileRows * kStepBytes / 4 * (4 + int{has_scales} + int{is_int4});
   }
 
-  int warps = 16;
   int ctas = 0;         ///< for each token, if it is routed
   int groups_each = 0;  ///< and the first `groups_left` CTAs have one more
   int groups_left = 0;
   int group_tiles = 1;
   int steps = 0;
   int log_splits = 0;
-  int prefetched_rows = 0;
-  int stages = 0;  ///< of each warp's ring of steps
 
   int tokens = 0;   ///< of a CTA
   int x_rows = 0;   ///< in shared memory: its tokens, or in Contract one token's routes
@@ -45,10 +41,7 @@ struct MatvecPlan {
   int sources = 0;
   int partials = 0;
   int rings = 0;
-  int rings_end = 0;
   int shared_bytes = 0;
-
-  int trigger = 0;  // KNOB
 };
 
 /// Nothing if matvec cannot run it.

@@ -56,36 +56,7 @@ void embed(const Lookup& tokens, const TensorView& out, const EmbedOptions& opti
                            .out = out.data});
 }
 
-std::int64_t logits_pitch(std::int64_t vocabulary) { return SampleProblem::pitch_for(vocabulary); }
-
-void sample(const TensorView& logits, const SequenceState& state, StreamRef stream) {
-  constexpr std::string_view kOp = "sampling";
-  const Argument first{"logits", logits};
-  if (logits.rank() != 2 || logits.numel() == 0) {
-    throw ValueError(concat(kOp, ": logits has shape ", logits.shape,
-                            "; expected [sequences, vocabulary], not empty"));
-  }
-  const std::int64_t sequences = logits.shape[0], vocabulary = logits.shape[1];
-  TensorView padded = logits;
-  padded.shape[1] = logits_pitch(vocabulary);
-  check_dense(kOp, first, {"logits", padded}, DType::Float32, padded.shape, kVectorAlignment);
-  check_dense(kOp, first, {"sampling", state.sampling}, DType::Int32, {kSamplingWords},
-              alignof(Sampling));
-  check_dense(kOp, first, {"ids", state.ids}, DType::Int32, {sequences});
-  check_dense(kOp, first, {"positions", state.positions}, DType::Int32, {sequences});
-  check_dense(kOp, first, {"counts", state.counts}, DType::Int32, {sequences});
-  const std::int64_t steps = state.history.numel() / sequences;
-  check_dense(kOp, first, {"history", state.history}, DType::Int32, {steps, sequences});
-  Call(kOp, "sample", logits.device, stream)
-      .launch(SampleProblem{.sequences = static_cast<int>(sequences),
-                            .vocabulary = static_cast<int>(vocabulary),
-                            .logits = static_cast<const float*>(logits.data),
-                            .sampling = static_cast<const Sampling*>(state.sampling.data),
-                            .ids = integers_of(state.ids),
-                            .positions = integers_of(state.positions),
-                            .counts = integers_of(state.counts),
-                            .history = integers_of(state.history)});
-}
+std::int64_t logits_pitch(std::int64_t vocabulary) { return ChooseProblem::pitch_for(vocabulary); }
 
 void softcap(const TensorView& logits, double cap, StreamRef stream) {
   constexpr std::string_view kOp = "softcap";

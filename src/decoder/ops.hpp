@@ -68,26 +68,10 @@ struct Choosing {
   TensorView chosen;                      ///< [lines, rows or more]: gets them by Chooser::line
 };
 
-/// Chooses a token for each row of float32 logits [rows, vocabulary], which it may overwrite.
-void choose_tokens(const TensorView& logits, const Choosing& choosing, StreamRef stream);
-
-/// Where a batch of sequences stands. It lives on the device, so a step needs nothing from the
-/// host.
-struct SequenceState {
-  TensorView sampling;   ///< a Sampling, as kSamplingWords of int32
-  TensorView ids;        ///< [sequences], the latest tokens
-  TensorView positions;  ///< [sequences], of those tokens
-  TensorView counts;     ///< [sequences], of the tokens chosen so far
-  TensorView history;    ///< [steps, sequences], those tokens
-};
-
-inline constexpr std::int64_t kSamplingWords = sizeof(Sampling) / sizeof(std::int32_t);
-
-/// The row stride that sample() needs of its logits.
+/// The row stride that choose_tokens() needs of its logits.
 std::int64_t logits_pitch(std::int64_t vocabulary);
 
-/// Chooses each sequence's next token from float32 logits [sequences, vocabulary], and moves the
-/// sequence on by one position.
-void sample(const TensorView& logits, const SequenceState& state, StreamRef stream);
+/// Chooses a token for each row of float32 logits [rows, vocabulary], which it may overwrite.
+void choose_tokens(const TensorView& logits, const Choosing& choosing, StreamRef stream);
 
 }  // namespace tilewright::ops

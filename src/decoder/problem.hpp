@@ -111,30 +111,4 @@ struct FewRowsProblem {
   std::int64_t out_pitch = 0;
 };
 
-/// Chooses each sequence's next token, and moves the sequence on by one position.
-struct SampleProblem {
-  /// Rows of logits start on a multiple of this.
-  static constexpr int kVector = 4;
-
-  int sequences = 0;
-  int vocabulary = 0;
-  const float* logits = nullptr;  ///< [sequences, pitch_for(vocabulary)]
-  const Sampling* sampling = nullptr;
-  std::int32_t* ids = nullptr;
-  std::int32_t* positions = nullptr;
-  std::int32_t* counts = nullptr;   ///< of the tokens chosen so far
-  std::int32_t* history = nullptr;  ///< those tokens: [steps, sequences]
-
-  TW_HOST_DEVICE static constexpr std::int64_t pitch_for(std::int64_t vocabulary) {
-    return round_up(vocabulary, kVector);
-  }
-
-  TW_HOST_DEVICE void append(int sequence, int step, int token) const {
-    history[std::int64_t{step} * sequences + sequence] = token;
-    ids[sequence] = token == kNoToken ? 0 : token;
-    counts[sequence] = step + 1;
-    ++positions[sequence];
-  }
-};
-
 }  // namespace tilewright

@@ -1,4 +1,4 @@
-// What a caller of sample() shares with its kernels.
+// What a caller of choose_tokens() shares with its kernels.
 #pragma once
 
 #include <cstdint>
@@ -27,7 +27,7 @@ struct Chooser {
   std::int32_t unused = 0;
 };
 
-/// What the history gets for logits with no finite maximum.
+/// What is chosen for logits with no finite maximum.
 inline constexpr int kNoToken = -1;
 
 }  // namespace tilewright

@@ -40,8 +40,7 @@ FrameShape shape_of(const Step& step, const Model& model) {
     const auto padded =
         rows <= 8 ? rows : round_up(rows, std::clamp(std::bit_floor(rows) / 4, 4U, 16U));
     shape.rows = shape.decodes = shape.samples = static_cast<int>(padded);
-    shape.longest = static_cast<int>(
-        std::bit_ceil<unsigned>(std::max(shape.longest, std::getenv("TW_LONGEST") ? 64 : 256)));
+    shape.longest = static_cast<int>(std::bit_ceil<unsigned>(std::max(shape.longest, 256)));
   }
   return shape;
 }

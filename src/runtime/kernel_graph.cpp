@@ -134,7 +134,7 @@ class Recorder {
 void* record(Device device, const Work& work) {
   int driver_version = 0;
   cudaDriverGetVersion(&driver_version);
-  if (driver_version < 12030 || std::getenv("TW_CAPTURE")) return capture(device, work);
+  if (driver_version < 12030) return capture(device, work);
   const DeviceGuard guard(device);
   Recorder recorder(device);
   work(current_stream(device).handle);

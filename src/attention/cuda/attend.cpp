@@ -3,8 +3,8 @@
 
 namespace tilewright::gpu {
 
-void attend(const attn::Problem& problem, const attn::Plan& plan,
-            [[maybe_unused]] const Target& target, void* scratch, void* stream) {
+void attend(const attn::Problem& problem, const attn::Plan& plan, const Target& target,
+            void* scratch, void* stream) {
   SplitKvLaunch request{problem, plan.split_kv, static_cast<float*>(scratch)};
   if (problem.new_tokens.are_appended && problem.most_queries > 1) {
     append_tokens(problem, stream);
@@ -27,6 +27,8 @@ void attend(const attn::Problem& problem, const attn::Plan& plan,
 #else
       throw Error("the planned kernel is not in this build");
 #endif
+    case attn::Kernel::PlainStep:
+      return attend_plain_step(problem, target, stream);
     case attn::Kernel::Float64:
       return attend_in_float64(problem, stream);
   }

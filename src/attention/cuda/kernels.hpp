@@ -25,6 +25,8 @@ void attend_split_kv_by_mma(const SplitKvLaunch& request, void* stream);
 
 void merge_splits(const SplitKvLaunch& request, void* stream);
 
+void attend_plain_step(const attn::Problem& problem, const Target& target, void* stream);
+
 void attend_in_float64(const attn::Problem& problem, void* stream);
 
 namespace sm80 {

@@ -9,6 +9,5 @@ void run(const EmbedProblem& problem);
 void run(const RouteProblem& problem);
 void run(const SoftcapProblem& problem);
 void run(const ChooseProblem& problem);
-void run(const SampleProblem& problem);
 
 }  // namespace tilewright::cpu

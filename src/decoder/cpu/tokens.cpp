@@ -81,15 +81,4 @@ void run(const ChooseProblem& problem) {
   });
 }
 
-void run(const SampleProblem& problem) {
-  const std::int64_t pitch = SampleProblem::pitch_for(problem.vocabulary);
-  parallel_for(problem.sequences, 1, [&](std::int64_t begin, std::int64_t end) {
-    for (auto sequence = static_cast<int>(begin); sequence < end; ++sequence) {
-      SerialSampler group(problem.logits + sequence * pitch, problem.vocabulary);
-      const int step = problem.counts[sequence];
-      problem.append(sequence, step, choose_token(group, *problem.sampling, sequence << 20 ^ step));
-    }
-  });
-}
-
 }  // namespace tilewright::cpu

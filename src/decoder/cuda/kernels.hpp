@@ -12,7 +12,6 @@ void run(const EmbedProblem& problem, void* stream);
 void run(const RouteProblem& problem, void* stream);
 void run(const SoftcapProblem& problem, void* stream);
 void run(const ChooseProblem& problem, void* stream);
-void run(const SampleProblem& problem, void* stream);
 
 namespace sm80 {
 

@@ -27,7 +27,7 @@ struct Row {
   float share = 1;
 };
 
-template <class Format, int kWarps>
+template <class Format>
 class Cta {
   using T = typename Format::Element;
   static constexpr int kChunkVectors = Format::kValues / 8;  // of x
@@ -45,7 +45,6 @@ class Cta {
   TW_DEVICE void run() const {
     // Which weights Expand reads depends on the kernel ahead of it.
     const bool waits_first = problem_.kind == MatvecKind::Expand;
-    if (plan_.trigger == 0 && !waits_first) let_next_kernel_start();  // KNOB
     if (problem_.gamma != nullptr) fetch_row(problem_.gamma, shared<Pairs>(plan_.gamma));
     Row row = warp_has_rows() ? find_row() : Row{};
     if (waits_first) wait_and_fetch_x();
@@ -53,16 +52,13 @@ class Cta {
     if (has_row()) shared<RowSource>(plan_.sources)[threadIdx.x] = source_of(row);
     __syncthreads();
 
-    WeightRing<Format, kWarps> ring(problem_, plan_, tiles_);
+    WeightRing<Format> ring(problem_, plan_, tiles_);
     const Terms terms = has_row() ? terms_of(row) : Terms{};
-    prefetch_rows();
     if (!waits_first) wait_and_fetch_x();
     const T residual = residual_of(row, terms, 0);
-    constexpr int kStages = MatvecPlan::least_stages(kWarps);
     waits_first ? ptx::wait_copies<kStages>(kStages) : ptx::wait_copies<0>(0);
     prepare_x();
     multiply(ring);
-    let_next_kernel_start();  // KNOB
     __syncthreads();
     finish(row, terms, residual);
   }
@@ -139,20 +135,6 @@ class Cta {
             blockIdx.y * problem_.out_pitch + row.col};
   }
 
-  // To L2, while the kernel ahead leaves the memory idle.
-  TW_DEVICE void prefetch_rows() const {
-    constexpr int kLineBytes = 128;
-    const int row_bytes = problem_.k / Format::kValues * kVectorBytes;
-#pragma unroll 1
-    for (int row = warp(); row < min(plan_.prefetched_rows, tiles_ * kTileRows); row += kWarps) {
-      const std::uint8_t* codes = shared<RowSource>(plan_.sources)[row].codes;
-#pragma unroll 1
-      for (int byte = lane() * kLineBytes; byte < row_bytes; byte += kWarpSize * kLineBytes) {
-        prefetch_address(codes + byte);
-      }
-    }
-  }
-
   TW_DEVICE T residual_of(const Row& row, const Terms& terms, int token) const {
     if (!problem_.adds_to_out || !row.stores || token >= plan_.tokens) return {};
     return static_cast<const T*>(problem_.out)[terms.out + token * problem_.out_pitch];
@@ -187,7 +169,7 @@ class Cta {
       fetch_row(x + row * problem_.k, shared<Pairs>(0) + row * plan_.x_pitch);
     }
     ptx::commit_copies();
-    if (plan_.trigger <= 1) let_next_kernel_start();
+    let_next_kernel_start();  // not sooner: Contract counts on Expand having waited
   }
 
   // Each warp's sum of the squares of each token.
@@ -250,7 +232,7 @@ class Cta {
     return shared<float>(plan_.partials) + (split * plan_.tokens + token) * tiles_ * kTileRows;
   }
 
-  TW_DEVICE void multiply(WeightRing<Format, kWarps>& ring) const {
+  TW_DEVICE void multiply(WeightRing<Format>& ring) const {
     const Share share(plan_);
     const int token = lane() % 4 * 2;
     float* const even = partials(share.split, token) + lane() / 4;
@@ -323,24 +305,20 @@ class Cta {
   int tiles_;
 };
 
-template <class Format, int kWarps>
+template <class Format>
 __global__ void __launch_bounds__(kWarps* kWarpSize, 1)
     matvec_kernel(const __grid_constant__ MatvecProblem problem,
                   const __grid_constant__ MatvecPlan plan) {
-  Cta<Format, kWarps>(problem, plan).run();
+  Cta<Format>(problem, plan).run();
 }
 
 template <class Format>
 void launch_for(const MatvecProblem& problem, const MatvecPlan& plan, void* stream) {
   const LaunchShape shape{.grid = dim3(plan.ctas, problem.is_routed() ? problem.m : 1),
-                          .block = dim3(plan.warps * kWarpSize),
+                          .block = dim3(kWarps * kWarpSize),
                           .shared_bytes = static_cast<std::size_t>(plan.shared_bytes),
                           .overlaps_previous = problem.prefetches};
-  if constexpr (std::is_same_v<typename Format::Element, BFloat16>) {  // KNOB
-    if (plan.warps == 24) return launch<matvec_kernel<Format, 24>>(shape, stream, problem, plan);
-    if (plan.warps == 32) return launch<matvec_kernel<Format, 32>>(shape, stream, problem, plan);
-  }
-  launch<matvec_kernel<Format, 16>>(shape, stream, problem, plan);
+  launch<matvec_kernel<Format>>(shape, stream, problem, plan);
 }
 
 template <class T>

@@ -11,6 +11,8 @@
 namespace tilewright::gpu::sm80 {
 
 inline constexpr int kTileRows = MatvecPlan::kTileRows;
+inline constexpr int kWarps = MatvecPlan::kWarps;
+inline constexpr int kStages = MatvecPlan::kStages;
 
 TW_DEVICE int lane() { return threadIdx.x % kWarpSize; }
 TW_DEVICE int warp() { return threadIdx.x / kWarpSize; }
@@ -31,7 +33,7 @@ struct RowSource {
 struct Share {
   TW_DEVICE explicit Share(const MatvecPlan& plan)
       : tile(warp() >> plan.log_splits),
-        tile_stride(plan.warps >> plan.log_splits),
+        tile_stride(kWarps >> plan.log_splits),
         step_stride(1 << plan.log_splits),
         split(warp() & (step_stride - 1)) {}
 
@@ -41,15 +43,14 @@ struct Share {
   int split;
 };
 
-template <class Format, int kWarps>
+template <class Format>
 class WeightRing {
   using Stored = typename Format::Stored;
   static constexpr int kThreads = kWarps * kWarpSize;
-  static constexpr int kLeastStages = MatvecPlan::least_stages(kWarps);
   static constexpr int kStageBytes =
-      MatvecPlan::stage_bytes(kWarps, Format::kScaleBytes > 0, Format::kIsInt4);
-  static constexpr int kScales = MatvecPlan::stage_bytes(kWarps, false, false);
-  static constexpr int kZeroPoints = MatvecPlan::stage_bytes(kWarps, true, false);
+      MatvecPlan::stage_bytes(Format::kScaleBytes > 0, Format::kIsInt4);
+  static constexpr int kScales = MatvecPlan::stage_bytes(false, false);
+  static constexpr int kZeroPoints = MatvecPlan::stage_bytes(true, false);
 
  public:
   /// The low bits of the addresses of a lane's two rows of scales and of zero points. No copy is
@@ -69,7 +70,7 @@ class WeightRing {
         tile_(Share(plan).tile) {
     open_tile();
 #pragma unroll 1
-    for (int stage = 0; stage < plan.stages; ++stage) refill();
+    for (int stage = 0; stage < kStages; ++stage) refill();
   }
 
   TW_DEVICE Alignments alignments_of(int tile) const {
@@ -87,8 +88,7 @@ class WeightRing {
 
   /// The oldest stage, which holds that step.
   TW_DEVICE Chunks<Stored> read(const Alignments& alignments, int step) const {
-    plan_.stages > kLeastStages ? ptx::wait_copies<kLeastStages>(kLeastStages)
-                                : ptx::wait_copies<kLeastStages - 1>(kLeastStages - 1);
+    ptx::wait_copies<kStages - 1>(kStages - 1);
     const unsigned offset =
         Format::kIsInt4 ? Format::scale_offset(scheme_, min(step * 4 + lane() % 4, last_chunk_))
                         : 0;
@@ -123,7 +123,7 @@ class WeightRing {
     }
     ptx::commit_copies();
     stage_ += kStageBytes;
-    if (stage_ >= plan_.rings_end) stage_ -= plan_.stages * kStageBytes;
+    if (stage_ >= plan_.rings + kStages * kStageBytes) stage_ -= kStages * kStageBytes;
   }
 
  private:

@@ -102,21 +102,6 @@ struct BlockSampler {
 };
 
 __global__ void __launch_bounds__(kSamplingBins)
-    sample_kernel(const __grid_constant__ SampleProblem problem) {
-  static_assert(kSamplingBins == kWarpSize * kWarpSize);
-  __shared__ std::uint32_t bins[kSamplingBins], warp_sums[kWarpSize];
-  const auto sequence = static_cast<int>(blockIdx.x);
-  BlockSampler group{problem.logits + sequence * SampleProblem::pitch_for(problem.vocabulary),
-                     problem.vocabulary, bins, warp_sums};
-  wait_for_previous_kernel();
-
-  const Sampling sampling = *problem.sampling;
-  const int step = problem.counts[sequence];
-  const int token = choose_token(group, sampling, sequence << 20 ^ step);
-  if (threadIdx.x == 0) problem.append(sequence, step, token);
-}
-
-__global__ void __launch_bounds__(kSamplingBins)
     choose_kernel(const __grid_constant__ ChooseProblem problem) {
   static_assert(kSamplingBins == kWarpSize * kWarpSize);
   __shared__ std::uint32_t bins[kSamplingBins], warp_sums[kWarpSize];
@@ -161,10 +146,6 @@ void run(const EmbedProblem& problem, void* stream) {
   with_model_type(problem.dtype, [&]<class T>(T) {
     launch<embed_kernel<T>>({grid_size(problem.rows), kEmbedThreads}, stream, problem);
   });
-}
-
-void run(const SampleProblem& problem, void* stream) {
-  launch<sample_kernel>({grid_size(problem.sequences), kSamplingBins}, stream, problem);
 }
 
 }  // namespace tilewright::gpu

@@ -1,5 +1,6 @@
 // The engine's C++ interface. Its arithmetic is tested from Python, against float64.
 #include <deque>
+#include <future>
 
 #include "on_every_tier.hpp"
 
@@ -58,6 +59,25 @@ TEST_P(Gpt2Test, AGenerationGivesTheSameTokensALittleAtATime) {
   }
   EXPECT_EQ(generation.tokens(), model.generate({{7}}, {.temperature = 1, .seed = 5}));
   EXPECT_TRUE(model.generate({}).empty());
+}
+
+TEST_P(Gpt2Test, ThreadsShareABatchThatRequestsMayLeave) {
+  const Gpt2 model(weights());
+  const auto generate = [&](std::int64_t token) { return model.generate({{token}}).at(0); };
+  std::vector<Request> requests = model.submit({{1}, {2}});
+  const Request* const first = &requests[0];
+  ASSERT_TRUE(model.wait({&first, 1}, Engine::Seconds::max(), 2));
+  requests[0].cancel();
+
+  std::vector<std::future<TokenIds>> others(4);
+  for (int token = 0; token < 4; ++token)
+    others[token] = std::async(std::launch::async, generate, token);
+  for (int token = 0; token < 4; ++token) EXPECT_EQ(others[token].get(), generate(token));
+  EXPECT_EQ(requests[0].finish_reason(), FinishReason::Cancelled);
+  EXPECT_EQ(requests[0].tokens().size(), 3U);
+  EXPECT_EQ(requests[1].finish_reason(), FinishReason::Length);
+  EXPECT_EQ(requests[1].tokens(), generate(2));
+  EXPECT_EQ(model.stats().cache_tokens_used, 0);
 }
 
 TEST_P(Gpt2Test, WhatDoesNotFitIsNamed) {

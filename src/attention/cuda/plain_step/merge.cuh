@@ -3,18 +3,22 @@
 // distributed shared memory.
 #pragma once
 
-#include "attention/contiguous/cuda/heads.cuh"
 #include "device/ptx/barrier.cuh"
 #include "device/ptx/shared.cuh"
 #include "device/ptx/transfer.cuh"
+#include "device/vector.cuh"
+#include "math/scalar.hpp"
 
-namespace tilewright::gpu {
+namespace tilewright::gpu::plain_step {
+
+/// The values of a head that one lane has.
+inline constexpr int kVector = 8;
 
 /// Lives in shared memory. Only that of the cluster's first block is used.
 template <int kBlocks, int kWarps, int kColumns>
 class SoftmaxMerge {
  public:
-  using Vector = Packed<float, KvCache::kVector>;
+  using Vector = Packed<float, kVector>;
 
   /// Every thread calls this first.
   TW_DEVICE void prepare() {
@@ -34,10 +38,10 @@ class SoftmaxMerge {
   /// Every thread calls this. A warp's first lanes have its unnormalised output, a vector each.
   /// `row_sum` is the sum of its weights, which are relative to 2^row_max.
   TW_DEVICE void contribute(int warp, int lane, const Vector& acc, float row_max, float row_sum) {
-    if (lane < kColumns / KvCache::kVector) {
+    if (lane < kColumns / kVector) {
 #pragma unroll
-      for (int e = 0; e < KvCache::kVector; e += 2) {
-        send(acc_[warp][lane * KvCache::kVector + e], {acc[e], acc[e + 1]});
+      for (int e = 0; e < kVector; e += 2) {
+        send(acc_[warp][lane * kVector + e], {acc[e], acc[e + 1]});
       }
     }
     if (lane == 0) send(stats_[warp].x, {row_max, row_sum});
@@ -78,4 +82,4 @@ class SoftmaxMerge {
   std::uint64_t barrier_;
 };
 
-}  // namespace tilewright::gpu
+}  // namespace tilewright::gpu::plain_step

@@ -1,23 +1,46 @@
-// Decode attention: one new token over the cache, split along the keys as in flash-decoding. A
+// A decoder's step for small heads that nothing is done to, such as GPT-2's. It waits on latency
+// alone, and this takes half as long as split_kv/ does. The keys are split as in flash-decoding. A
 // block has one head of one sequence, or for a long cache a cluster has. A group of lanes spans a
 // key, and the groups take turns along the cache, from the new token backwards. With programmatic
 // dependent launch, the first tile of the cache is in registers before the query exists.
 #include <cfloat>
 
-#include "attention/contiguous/cuda/kernels.hpp"
-#include "attention/contiguous/cuda/merge.cuh"
+#include "attention/cuda/kernels.hpp"
+#include "attention/cuda/plain_step/merge.cuh"
 #include "device/launch.cuh"
+#include "device/model_element.cuh"
 #include "device/prefetch.cuh"
 
 namespace tilewright::gpu {
 namespace {
 
+using attn::kPageKeys;
+using plain_step::kVector;
+
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kVector = KvCache::kVector;
-constexpr int kSmallGroup = 8;
+constexpr int kLanes = attn::kLargestPlainHead / kVector;
 constexpr int kCluster = 4;
-static_assert(Attention::kLargestGpuHead <= kWarpSize * kVector);
+static_assert(attn::kMostPlainKeys <= kWarpSize * kPageKeys);
+
+template <class T>
+using HeadVector = Words<kVector * sizeof(T)>;
+
+// A lane's columns of one head's cache. Each lane of a warp knows one page.
+template <class T>
+struct Pages {
+  T* keys;
+  T* values;
+  std::int64_t page_stride;
+  int row_stride;
+  int page;
+
+  /// The whole warp must call it.
+  TW_DEVICE std::int64_t offset_of(int position) const {
+    const unsigned key = max(position, 0);
+    return __shfl_sync(~0U, page, key / kPageKeys) * page_stride + key % kPageKeys * row_stride;
+  }
+};
 
 // From L2: before wait_for_previous_kernel(), L1 may hold what an earlier step saw.
 template <class T>
@@ -53,22 +76,20 @@ struct KvTile {
   HeadVector<T> keys[kDepth], values[kDepth];
 
   /// From `latest` down to 0, with zeros for positions from `cached` on.
-  TW_DEVICE void load(const Head<T>& head, int column, int latest, int cached) {
-    const int stride = kGroups * KvCache::pitch_for(head.problem.head_size);
-    const T* key = head.cached(kKeys, latest) + column;
-    const T* value = head.cached(kValues, latest) + column;
+  TW_DEVICE void load(const Pages<T>& pages, int latest, int cached) {
 #pragma unroll
     for (int i = 0; i < kDepth; ++i) {
       const int position = latest - i * kGroups;
-      const bool exists = position >= 0 && position < cached && column < head.problem.head_size;
-      keys[i] = exists ? load_cached(key - i * stride) : HeadVector<T>{};
-      values[i] = exists ? load_cached(value - i * stride) : HeadVector<T>{};
+      const std::int64_t offset = pages.offset_of(position);
+      const bool exists = position >= 0 && position < cached;
+      keys[i] = exists ? load_cached(pages.keys + offset) : HeadVector<T>{};
+      values[i] = exists ? load_cached(pages.values + offset) : HeadVector<T>{};
     }
   }
 };
 
 // One warp's online softmax, and its unnormalised output.
-template <class T, int kLanes, int kGroups>
+template <class T, int kGroups>
 struct OnlineSoftmax {
   float row_max = -FLT_MAX;  // not -inf, for the sake of a warp that gets no key
   float row_sum = 0;
@@ -114,50 +135,61 @@ struct OnlineSoftmax {
   }
 };
 
-template <class T, int kLanes, int kBlocks>
+template <class T, int kBlocks>
 __global__ void __launch_bounds__(kThreads, 2)
-    step_attention_kernel(const __grid_constant__ StepAttention problem) {
+    plain_step_kernel(const __grid_constant__ attn::Problem problem, float scale_log2) {
   constexpr int kGroups = kBlocks * kThreads / kLanes, kDepth = KvTile<T, kGroups>::kDepth;
-  constexpr int kPerCacheLine = kCacheLineBytes / sizeof(T);
-  __shared__ SoftmaxMerge<kBlocks, kWarps, kLanes * kVector> merge;
+  __shared__ plain_step::SoftmaxMerge<kBlocks, kWarps, kLanes * kVector> merge;
   let_next_kernel_start();
 
-  const Head<T> head{problem, static_cast<int>(blockIdx.x / kBlocks / problem.heads),
-                     static_cast<int>(blockIdx.x / kBlocks % problem.heads)};
-  const int thread = blockIdx.x % kBlocks * kThreads + threadIdx.x;
+  const int sequence = blockIdx.x / kBlocks / problem.heads,
+            head = blockIdx.x / kBlocks % problem.heads;
+  const int thread = blockIdx.x % kBlocks * kThreads + threadIdx.x, lane = thread % kWarpSize;
   const int group = thread / kLanes, column = thread % kLanes * kVector;
-  const int position = __ldcg(problem.positions + head.sequence);
-  KvTile<T, kGroups> tile;
-  tile.load(head, column, position - group, position);
-  const int rest = (position + 1 - kDepth * kGroups) * KvCache::pitch_for(problem.head_size);
-#pragma unroll 1
-  for (int i = thread * kPerCacheLine; i < rest; i += kBlocks * kThreads * kPerCacheLine) {
-    ptx::prefetch_to_l2(head.cached(kKeys, 0) + i);
-    ptx::prefetch_to_l2(head.cached(kValues, 0) + i);
+  const bool in_head = column < problem.head_size;
+  const int position = __ldcg(problem.positions + sequence);
+  const std::int32_t* table = problem.page_table + sequence * problem.table_pitch;
+  const Pages<T> pages{attn::row_at<T>(problem.k, 0, head, 0) + column,
+                       attn::row_at<T>(problem.v, 0, head, 0) + column, problem.k.outer_stride,
+                       static_cast<int>(problem.k.row_stride),
+                       lane * kPageKeys < problem.most_keys ? __ldcg(table + lane) : 0};
+  T* const out = attn::row_at<T>(problem.out, sequence, head, 0);
+  if (position < 0) {  // padding
+    wait_for_previous_kernel();
+    if (thread < problem.head_size) out[thread] = T{};
+    return;
   }
 
+  const int cached = in_head ? position : 0;
+  KvTile<T, kGroups> tile;
+  tile.load(pages, position - group, cached);
+#pragma unroll 1
+  for (int latest = position - kDepth * kGroups; latest >= 0; latest -= kGroups) {
+    const std::int64_t offset = pages.offset_of(latest - group);
+    if (in_head && column * sizeof(T) % kCacheLineBytes == 0) {
+      prefetch_address(pages.keys + offset);
+      prefetch_address(pages.values + offset);
+    }
+  }
   merge.prepare();
 
-  const bool in_head = column < problem.head_size;
-  const T* input = head.input(kQueries, head.sequence) + column;
+  const std::int64_t appended = pages.offset_of(position),
+                     width = problem.heads * problem.head_size;
+  const T* input = attn::row_at<T>(problem.q, sequence, head, 0) + column;
   if (in_head) prefetch_address(input);
   HeadVector<T> loaded_query{};
-  const auto load_own = [&](const auto& load_part) {
-    loaded_query = load_part(kQueries);
-    if (group == 0) tile.keys[0] = load_part(kKeys), tile.values[0] = load_part(kValues);
-  };
 
   wait_for_previous_kernel();
-  if (problem.head_size % kVector != 0) {
-    load_own([&](Part part) { return head.load_input(part, head.sequence, column); });
-  } else if (in_head) {
-    load_own([&](Part part) { return load_aligned<kVector>(input + part * problem.width()); });
+  if (in_head) loaded_query = load_aligned<kVector>(input);
+  if (in_head && group == 0) {
+    tile.keys[0] = load_aligned<kVector>(input + width);
+    tile.values[0] = load_aligned<kVector>(input + 2 * width);
   }
   float query[kVector];
 #pragma unroll
-  for (int e = 0; e < kVector; ++e) query[e] = element<T>(loaded_query, e) * problem.scale_log2();
+  for (int e = 0; e < kVector; ++e) query[e] = element<T>(loaded_query, e) * scale_log2;
 
-  OnlineSoftmax<T, kLanes, kGroups> softmax;
+  OnlineSoftmax<T, kGroups> softmax;
 #pragma unroll 1
   for (int latest = position;;) {
     if (latest < kDepth / 4 * kGroups) {
@@ -168,36 +200,39 @@ __global__ void __launch_bounds__(kThreads, 2)
       softmax.template add<kDepth>(query, tile, latest - group);
     }
     if ((latest -= kDepth * kGroups) < 0) break;
-    tile.load(head, column, latest - group, position);
+    tile.load(pages, latest - group, cached);
   }
   softmax.send_to(merge, thread);
-  if (thread < problem.head_size) head.output(head.sequence)[thread] = merge.result(thread);
-  if (group == kGroups - 1 && in_head) head.append_to_cache(head.sequence, position, column);
+  if (thread < problem.head_size) out[thread] = merge.result(thread);
+  if (group == kGroups - 1 && in_head) {
+    *reinterpret_cast<HeadVector<T>*>(pages.keys + appended) = load_aligned<kVector>(input + width);
+    *reinterpret_cast<HeadVector<T>*>(pages.values + appended) =
+        load_aligned<kVector>(input + 2 * width);
+  }
 }
 
-template <class T, int kLanes, int kBlocks>
-void launch_for(const StepAttention& problem, void* stream) {
+template <class T, int kBlocks>
+void launch_for(const attn::Problem& problem, void* stream) {
   const auto blocks = grid_size(std::int64_t{problem.sequences} * problem.heads * kBlocks);
-  launch<step_attention_kernel<T, kLanes, kBlocks>>({.grid = blocks,
-                                                     .block = kThreads,
-                                                     .cluster = kBlocks,
-                                                     .overlaps_previous = problem.prefetches},
-                                                    stream, problem);
+  launch<plain_step_kernel<T, kBlocks>>({.grid = blocks,
+                                         .block = kThreads,
+                                         .cluster = kBlocks,
+                                         .overlaps_previous = problem.prefetches},
+                                        stream, problem,
+                                        static_cast<float>(problem.scale * kLog2E));
 }
 
 }  // namespace
 
-void run(const StepAttention& problem, const Target& target, void* stream) {
+void attend_plain_step(const attn::Problem& problem, const Target& target, void* stream) {
   with_model_type(problem.dtype, [&]<class T>(T) {
-    if (problem.head_size > kSmallGroup * kVector)
-      return launch_for<T, kWarpSize, 1>(problem, stream);
-    constexpr int kGroups = kThreads / kSmallGroup;
-    const bool outgrows_block = problem.cache.capacity > KvTile<T, kGroups>::kDepth * kGroups;
+    constexpr int kGroups = kThreads / kLanes;
+    const bool outgrows_block = problem.most_keys > KvTile<T, kGroups>::kDepth * kGroups;
     const bool has_room =
         std::int64_t{problem.sequences} * problem.heads * kCluster <= target.sm_count;
     outgrows_block && has_room && target.allows(Tier::Sm90)
-        ? launch_for<T, kSmallGroup, kCluster>(problem, stream)
-        : launch_for<T, kSmallGroup, 1>(problem, stream);
+        ? launch_for<T, kCluster>(problem, stream)
+        : launch_for<T, 1>(problem, stream);
   });
 }
 
