@@ -57,7 +57,8 @@ std::optional<MatvecProblem> matvec_of(MatvecKind kind, const TensorView& x,
                         .eps = norm ? static_cast<float>(norm->eps) : 0,
                         .activation = options.activation,
                         .adds_to_out = options.adds_to_out,
-                        .prefetches = options.prefetches};
+                        .prefetches = options.prefetches,
+                        .paces = options.paces};
   const MatvecWeights& first = problem.weights[0];
   for (const LinearWeights* layer : layers) {
     const auto weights = weights_of(*layer, x, bank);

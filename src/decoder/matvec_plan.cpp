@@ -93,6 +93,15 @@ std::optional<MatvecPlan> plan_matvec(const MatvecProblem& problem, const Target
   const int tiles = ceil_div(groups, plan.ctas) * plan.group_tiles;
   plan.log_splits = log_splits_for(tiles, plan.steps);
 
+  const auto knob = [](const char* name, int otherwise) {
+    const char* text = std::getenv(name);
+    return text ? std::atoi(text) : otherwise;
+  };                                                            // KNOB
+  plan.pause = knob(problem.paces ? "TW_PAUSE" : "TW_ALL", 0);  // KNOB
+  for (int log = plan.log_splits + 1;
+       log <= knob("TW_LOG", 0) && 1 << log <= plan.steps && tiles << log <= 16 * kWarps; ++log)
+    plan.log_splits = log;  // KNOB
+
   // Rows are 64 bytes out of step, so two of them can be read at once.
   const int vectors = plan.steps * step_values / 8, rows = tiles * kTileRows;
   plan.x_pitch = vectors | 4;

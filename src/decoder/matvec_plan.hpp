@@ -31,6 +31,7 @@ struct MatvecPlan {
   int group_tiles = 1;
   int steps = 0;
   int log_splits = 0;
+  int pause = 0;  ///< nanoseconds before each of the first stages is filled
 
   int tokens = 0;   ///< of a CTA
   int x_rows = 0;   ///< in shared memory: its tokens, or in Contract one token's routes

@@ -47,6 +47,7 @@ struct MatvecProblem {
   /// See ProjectOptions. Contract then also reads the router's logits early, so the kernel ahead of
   /// it must be the Expand that waited for them.
   bool prefetches = false;
+  bool paces = false;
   void* out = nullptr;
   std::int64_t out_pitch = 0;
 

@@ -39,6 +39,9 @@ struct ProjectOptions {
   /// finished (programmatic dependent launch). Ask for it only if an op that does not prefetch has
   /// been queued since the last one that wrote them.
   bool prefetches = false;
+  /// Spreads those reads out, for a kernel ahead that waits on latency and would be held up by
+  /// them.
+  bool paces = false;
 };
 
 /// out (+)= activation(norm(x) @ weight.T + bias), with the results of `layers` side by side. It is

@@ -71,8 +71,8 @@ class Pass {
     const Rows attended = rows(model_.sizes.q_width);
     ops::project(x_.view, weights.qkv, qkv.view, {.norm = &norm, .prefetches = true}, stream_);
     attend(index, weights, by_head(qkv.view), by_head(attended.view));
-    ops::project(attended.view, {&weights.out, 1}, out, {.adds_to_out = adds, .prefetches = true},
-                 stream_);
+    ops::project(attended.view, {&weights.out, 1}, out,
+                 {.adds_to_out = adds, .prefetches = true, .paces = true}, stream_);
   }
 
   // QK-norm, RoPE, the append to the cache, and attention itself.

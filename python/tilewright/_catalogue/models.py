@@ -135,6 +135,7 @@ def trials_of_plans(tier: str) -> Iterator[ModelTrial | DecoderTrial]:
         yield ModelTrial("float32", (70, 1), 2, {"n_embd": 42}, sampled=True)
     if tier in ("cpu", "simt", "sm80"):
         yield ModelTrial("float16", (70, 1), 2, {"n_embd": 144}, nvfp4=True)
+        yield ModelTrial("float16", (300, 64), 2, {"n_embd": 48, "n_positions": 310})
         yield ModelTrial("bfloat16", (35, 3, 18), 2, {"n_embd": 128})
     else:  # with a cache long enough for clusters
         yield ModelTrial("bfloat16", (260,), 2, {"n_positions": 270})

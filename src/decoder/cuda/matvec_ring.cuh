@@ -70,7 +70,12 @@ class WeightRing {
         tile_(Share(plan).tile) {
     open_tile();
 #pragma unroll 1
-    for (int stage = 0; stage < kStages; ++stage) refill();
+    for (int stage = 0; stage < kStages; ++stage) {
+#if __CUDA_ARCH__ >= 900
+      if (plan.pause > 0) __nanosleep(plan.pause);
+#endif
+      refill();
+    }
   }
 
   TW_DEVICE Alignments alignments_of(int tile) const {
