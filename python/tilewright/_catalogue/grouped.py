@@ -118,10 +118,14 @@ def biased_operands(d: Draw, m: int, n: int, k: int) -> list[Any]:
 
 
 def biased_moe(*operands: Any, **out: Any) -> Any:
-    biases: dict[str, Any] = dict(
-        zip(("gate_bias", "up_bias", "down_bias"), operands[6:], strict=True)
-    )
-    return tw.biased_moe(*operands[:6], **biases, swiglu_limit=LIMIT, **out)
+    x, gate, up, down, ids, shares, *biases = operands
+    options = dict(zip(("gate_bias", "up_bias", "down_bias"), biases, strict=True)) | out
+    return tw.biased_moe(x, gate, up, down, ids, shares, swiglu_limit=LIMIT, **options)
+
+
+def fp8_rounded_moe(x: Any, *rest: Any, **out: Any) -> Any:
+    banks: list[Any] = [tw.quantize(bank, "fp8") for bank in rest[:3]]
+    return tw.moe(x, *banks, *rest[3:], quantize_activations=True, **out)
 
 
 def clamped_experts(*operands: Any) -> Any:
@@ -267,13 +271,7 @@ register(
     case(
         "fp8_rounded_moe",
         partial(moe_operands, ""),
-        lambda x, *rest, **out: tw.moe(
-            x,
-            *(tw.quantize(w, "fp8") for w in rest[:3]),
-            *rest[3:],
-            quantize_activations=True,
-            **out,
-        ),
+        fp8_rounded_moe,
         moe,
         dtypes=("bfloat16",),
         slack=40,
