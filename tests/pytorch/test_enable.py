@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -342,6 +343,23 @@ def test_switching_on_and_off(device, recwarn):
     twt.disable()
     assert not is_ours(device)
     assert not recwarn.list
+
+
+def test_switching_while_other_threads_are_in_a_call():
+    a, done = torch.eye(40).repeat(8, 1, 1), threading.Event()
+
+    def invert():
+        while not done.is_set():
+            assert torch.equal(linalg.inv(a), a)
+
+    with ThreadPoolExecutor(3) as pool:
+        running = [pool.submit(invert) for _ in range(3)]
+        for _ in range(100):
+            with twt.enabled(cpu=True):
+                linalg.inv(a)
+        done.set()
+    for each in running:
+        each.result()
 
 
 def objective(a):

@@ -3,6 +3,7 @@
 Autograd, `torch.func`, autocast and the compiler all lie above that, so they stay PyTorch's.
 """
 
+import collections
 import contextlib
 import functools
 import os
@@ -20,6 +21,9 @@ from tilewright.torch._aten import STAND_INS, StandIn
 
 _libraries: dict[str, Any] = {}  # by dispatch key. Destroying one puts PyTorch's kernels back
 _lock = threading.Lock()
+# The kernels of the last few libraries. A thread that is about to run one may wait for the GIL
+# while its library is destroyed, and PyTorch would free the kernel under it.
+_kept_alive: collections.deque[list[Any]] = collections.deque(maxlen=64)
 
 
 def enable(*, cpu: bool = False) -> None:
@@ -59,11 +63,14 @@ def _take_over(keys: set[str]) -> None:
 
 def _library_for(key: str) -> Any:
     library = torch.library.Library("aten", "IMPL")
+    kernels = []
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for stand_in in STAND_INS:
             for name, function in _overloads(stand_in):
                 library.impl(name, _kernel(name, key, function), key)
+                kernels.append(torch.library.get_kernel(f"aten::{name}", key))
+    _kept_alive.append(kernels)
     return library
 
 
