@@ -148,6 +148,9 @@ def test_the_gradient_of_a_singular_determinant_is_its_cofactors():
     a = np.float64([[[1, 2, 3], [2, 4, 6], [1, 0, 1]], [[0, 2, 3], [0, 1, 1], [0, 5, 2]]])
     cofactors = np.cross(np.roll(a, -1, 1), np.roll(a, -2, 1))
     assert_close(jax.jit(jax.vmap(jax.grad(la.det)))(a), cofactors, 1e-14)
+    for d in np.float32([(1e10, 1, 0), (0, 1e-10, 1e-10), (1, 0, 1e-9)]):
+        cofactors = np.diag(np.roll(d, 1) * np.roll(d, 2))
+        assert abs(jax.grad(la.det)(np.diag(d)) - cofactors).max() <= 1e-6 * cofactors.max()
 
 
 def test_spd_power_has_a_derivative_between_close_eigenvalues():

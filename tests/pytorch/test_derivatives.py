@@ -262,6 +262,13 @@ def test_the_gradient_of_a_determinant_of_zero(device, a, cofactors):
     torch.testing.assert_close(func.grad(linalg.det)(a), cofactors)
 
 
+@pytest.mark.parametrize("diagonal", [(1e10, 1, 0), (0, 1e-10, 1e-10), (1, 0, 1e-9)], ids=str)
+def test_so_at_any_scale_of_the_other_pivots(device, diagonal):
+    d = torch.tensor(diagonal, device=device)
+    cofactors = (d.roll(1) * d.roll(2)).diag()
+    assert (func.grad(linalg.det)(d.diag()) - cofactors).abs().max() <= 1e-6 * cofactors.max()
+
+
 @pytest.mark.parametrize("shape", [(0, 3, 3), (2, 0, 0)], ids=str)
 @pytest.mark.parametrize("name", ["svd", "eigh", "polar", "pinv", "lu_factor", "det", "inv"])
 def test_empty_operands_have_empty_derivatives(device, name, shape):

@@ -124,12 +124,16 @@ def _slogdet_jvp(a: Any, da: Any) -> Any:
 @det.jvp
 def _det_jvp(a: Any, da: Any) -> Any:
     """The adjugate is det(a) a^-1, which stays accurate however near to singular a is (Stewart,
-    "On the adjugate matrix", 1998). So a pivot that is zero can be a rounding error instead."""
+    "On the adjugate matrix", 1998). So a pivot that is zero can be a rounding error of the
+    smallest other one instead."""
     lu, pivots, _ = lu_factor_ex(a)
     eye = identity(a, a.shape[-1])
-    scale = lax.stop_gradient(abs(jnp.triu(lu)).max(-2, initial=0))
-    nudge = jnp.where(diagonal(lu) == 0, jnp.where(scale > 0, scale, 1), 0) * jnp.finfo(a.dtype).eps
-    lu += eye * as_row(nudge)
+    limits, sizes = jnp.finfo(a.dtype), abs(jnp.triu(lax.stop_gradient(lu)))
+    largest = sizes.max((-2, -1), initial=0)[..., None]
+    is_zero = diagonal(sizes) == 0
+    smallest = jnp.where(is_zero, largest, diagonal(sizes)).min(-1, keepdims=True, initial=jnp.inf)
+    nudge = jnp.maximum(smallest * limits.eps, limits.tiny / limits.eps)
+    lu += eye * as_row(jnp.where(is_zero, nudge, 0))
     is_swap = pivots != jnp.arange(1, a.shape[-1] + 1, dtype=pivots.dtype)
     nudged = jnp.where(is_swap, -diagonal(lu), diagonal(lu)).prod(-1)
     return det(a), nudged * (lu_solve(lu, pivots, eye, adjoint=True) * da).sum((-2, -1))

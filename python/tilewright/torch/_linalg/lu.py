@@ -184,14 +184,16 @@ class InvEx(Inv):
 
 def _cofactors(a: Tensor) -> Tensor:
     """det(A) A^-T, which has a limit where A is singular. That product is accurate however close
-    to singular A is (Stewart, 1998), so a zero pivot is replaced by a rounding error."""
+    to singular A is (Stewart, 1998), so a zero pivot is replaced by a rounding error of the
+    smallest other one."""
     if a.shape[-1] == 0:
         return a
     lu, pivots, _ = OPS["lu_factor_ex"](a)
-    eps, identity = torch.finfo(a.dtype).eps, identity_like(lu)
-    largest = triu(lu.detach()).abs().amax((-2, -1), keepdim=True)
-    is_zero_pivot = (identity > 0) & (lu == 0)
-    lu = torch.where(is_zero_pivot, lu + torch.where(largest > 0, largest, 1) * eps, lu)
+    limits, identity, sizes = torch.finfo(a.dtype), identity_like(lu), triu(lu.detach()).abs()
+    is_pivot, largest = identity > 0, sizes.amax((-2, -1), keepdim=True)
+    smallest = torch.where(is_pivot & (sizes > 0), sizes, largest).amin((-2, -1), keepdim=True)
+    nudge = (smallest * limits.eps).clamp(min=limits.tiny / limits.eps)
+    lu = torch.where(is_pivot & (lu == 0), lu + nudge, lu)
     # The determinant of U, and that of P, which is its sign.
     nudged = OPS["det"](triu(lu)) * OPS["det"](_permutation(lu, pivots))
     return nudged[..., None, None] * OPS["lu_solve"](lu, pivots, identity, True, True)
