@@ -32,6 +32,33 @@ def test_version():
     assert tilewright("--version").stdout == f"tilewright {tw.__version__}\n"
 
 
+PROGRAM = """
+import atexit, pickle, sys
+class Own: ...
+print(sys.argv, sys.path, __file__, __package__, type(__builtins__), "numpy" in sys.modules)
+atexit.register(lambda: print(sys.argv[0], pickle.dumps(Own())))
+sys.exit(3)
+"""
+
+
+@pytest.mark.parametrize("program", ["app/__main__.py", "app", "-m app", "-m absent"])
+def test_run_starts_a_program_as_python_does(tmp_path, program):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/__main__.py").write_text(PROGRAM)
+
+    def outcome(*before):
+        done = subprocess.run(
+            [sys.executable, *before, *program.split(), "-h"],
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            capture_output=True,
+            text=True,
+        )
+        return done.returncode, done.stdout, done.stderr
+
+    assert outcome("-m", "tilewright", "run") == outcome()
+
+
 def test_info_shows_the_best_device_or_why_there_is_no_gpu():
     done = tilewright("info", COLUMNS="300")
     assert done.returncode == 0, done.stderr

@@ -14,10 +14,9 @@ from rich.console import Console
 from rich.table import Table
 
 import tilewright as tw
-from tilewright import _serve_command
+from tilewright import _run_command, _serve_command
 from tilewright._checkpoint_layout import Layout
 from tilewright._formats import FORMATS
-from tilewright._run import run_program
 from tilewright._selftest import missing_tier, run_selftest
 from tilewright.bench.commands import run_bench, run_demo, select_rows
 from tilewright.bench.suites import SUITES
@@ -124,14 +123,7 @@ def _parser() -> argparse.ArgumentParser:
             help="seconds a case (default: 60)",
         )
 
-    run = commands.add_parser(
-        "run",
-        help="run a PyTorch or JAX program with its linear algebra on our kernels",
-        usage="tilewright run [--cpu] [-m] SCRIPT [ARG ...]",
-    )
-    run.add_argument("--cpu", action="store_true", help="take arrays on the CPU too")
-    run.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT names a module")
-    run.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT [ARG ...]")
+    commands.add_parser("run", help=_run_command.SUMMARY)  # it has a parser of its own
 
     generate = commands.add_parser("generate", help="continue a text with a language model")
     generate.add_argument(
@@ -255,16 +247,10 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0, 1 if a case failed, 2 for a mistake, 130 if interrupted."""
-    parser = _parser()
-    arguments = parser.parse_args(argv)
-    if arguments.command == "run":  # its errors and its exit status are the program's own
-        program = arguments.program[arguments.program[:1] == ["--"] :]
-        if not program:
-            parser.error("run needs a script")
-        if not (arguments.is_module or os.path.exists(program[0])):
-            parser.error(f"the script {program[0]!r} does not exist")
-        run_program(program, is_module=arguments.is_module, cpu=arguments.cpu)
-        return 0
+    argv = sys.argv[1:] if argv is None else list(argv)
+    if argv[:1] == ["run"]:
+        return _run_command.run_program(argv[1:])
+    arguments = _parser().parse_args(argv)
     try:
         return _run(arguments)
     except BrokenPipeError:  # the reader has had enough, as `head` does
