@@ -42,7 +42,7 @@ def _large_in_float64(s: Size, side: int) -> bool:
 
 
 def _few_and_tall(s: Size) -> bool:
-    return s.batch <= (4 if s.double else 1) and s.m > 2048 and s.m >= 2 * s.n
+    return s.batch <= (8 if s.double and s.m > 2048 else 1) and s.m > 512 and s.m >= 2 * s.n
 
 
 def _small_lstsq(s: Size) -> bool:
@@ -55,7 +55,7 @@ LOSES: dict[str, Callable[[Size], bool]] = {
     "qr": lambda s: _large_in_float64(s, 2560),
     "geqrf": lambda s: _large_in_float64(s, 3584),
     "householder_product": lambda s: _large_in_float64(s, 1536) or _few_and_tall(s),
-    "ormqr": lambda s: s.columns >= 256 and (_large_in_float64(s, 1023) or _few_and_tall(s)),
+    "ormqr": lambda s: (s.columns >= 256 and _large_in_float64(s, 1023)) or _few_and_tall(s),
     "lstsq": lambda s: _small_lstsq(s) or _large_in_float64(s, 3072),
     "solve_triangular": lambda s: (
         _one_large_triangle(s) or (s.batch >= 512 and 32 < s.n < 64 and s.columns > 16)
