@@ -44,3 +44,12 @@ def test_it_still_answers_after_the_quantize_command(folder, tmp_path, capsys, m
     monkeypatch.setattr(sys, "stdin", io.StringIO(QUESTION))
     assert cli.main(["chat", "--model", str(tmp_path / "out"), "-n", "12"]) == 0
     assert "Paris" in capsys.readouterr().out
+
+    transformers = pytest.importorskip("transformers", minversion="5")
+    pytest.importorskip("tilewright.torch")
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out", dtype="float32")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    prompt = tokenizer.apply_chat_template(
+        [{"role": "user", "content": QUESTION}], add_generation_prompt=True, return_tensors="pt"
+    )
+    assert "Paris" in tokenizer.decode(model.generate(**prompt, max_new_tokens=12)[0])

@@ -11,7 +11,7 @@ if find_spec("torch") is None:
         "tilewright.torch needs PyTorch: pip install 'tilewright[torch]'", name="torch"
     )
 
-from tilewright.torch import _attention, _batching, _dense, _experts, _grouped, _linalg  # noqa: F401
+from tilewright.torch import _attention, _batching, _dense, _experts, _grouped, _linalg, _modelopt  # noqa: F401
 from tilewright.torch._distributed import expert_parallel, tensor_parallel
 from tilewright.torch._enable import disable, enable, enabled
 from tilewright.torch._modules import GatedMLP, Linear, QuantizedLinear

@@ -22,7 +22,7 @@ _ACTIVATIONS = {
 }
 
 
-def _fused_activation(experts: Any) -> str | None:
+def fused_activation(experts: Any) -> str | None:
     """That of `tw.moe`, if it computes what these experts do."""
     gate = getattr(experts._apply_gate, "__func__", None)
     if getattr(gate, "__name__", None) != "_default_apply_gate":
@@ -42,7 +42,7 @@ def run_experts(
     if experts.is_transposed:
         inward, outward = inward.mT, outward.mT
     shares = top_k_weights.float()
-    if activation := _fused_activation(experts):
+    if activation := fused_activation(experts):
         gate, up = inward.chunk(2, dim=1)
         result = ops.moe(
             hidden_states, gate, up, outward, top_k_index, shares, activation=activation

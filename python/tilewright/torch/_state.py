@@ -69,7 +69,8 @@ class QuantizedModule(StrictModule):
     def _save_to_state_dict(self, state: dict[str, Tensor], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(state, prefix, keep_vars)
         for name in self._e4m3_buffers():
-            state[prefix + name] = getattr(self, name).view(torch.float8_e4m3fn)
+            if prefix + name in state:  # unless it is not persistent
+                state[prefix + name] = getattr(self, name).view(torch.float8_e4m3fn)
 
 
 class LayerError(ValueError):
