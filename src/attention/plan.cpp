@@ -44,7 +44,6 @@ int short_step_ctas(const Problem& problem, const Target& target) {
       problem.softcap > 0 || !has_aligned_rows(problem.q, 1, size, element_bytes)) {
     return 0;
   }
-  if (const char* off = std::getenv("TWA_OFF"); off != nullptr && *off == '1') return 0;  // TUNING
   using Step = ShortStepPlan;
   const int capacity = Step::kThreads * Step::kVector / size * Step::depth(element_bytes);
   const int keys = std::min(problem.most_keys, problem.window);
@@ -146,8 +145,8 @@ std::size_t SplitKvPlan::scratch_bytes(const Problem& problem) const {
 
 Plan plan_for(const Problem& problem, const Target& target) {
   if (problem.dtype == DType::Float64) return {Kernel::Float64};
-  if (const int ctas = short_step_ctas(problem, target)) return {Kernel::ShortStep, {}, {ctas}};
   if (is_plain_step(problem)) return {Kernel::PlainStep};
+  if (const int ctas = short_step_ctas(problem, target)) return {Kernel::ShortStep, {}, {ctas}};
   if (!is_half(problem.dtype) || !target.allows(Tier::Sm80)) {
     return {Kernel::SplitKvFma, plan_split_kv(problem, target)};
   }

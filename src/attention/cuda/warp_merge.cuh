@@ -3,21 +3,18 @@
 // distributed shared memory.
 #pragma once
 
+#include "attention/cuda/scoring.cuh"
 #include "device/ptx/barrier.cuh"
 #include "device/ptx/shared.cuh"
 #include "device/ptx/transfer.cuh"
-#include "device/vector.cuh"
-#include "math/scalar.hpp"
 
-namespace tilewright::gpu::plain_step {
-
-/// The values of a head that one lane has.
-inline constexpr int kVector = 8;
+namespace tilewright::gpu {
 
 /// Lives in shared memory. Only that of the cluster's first block is used.
 template <int kBlocks, int kWarps, int kColumns>
 class SoftmaxMerge {
  public:
+  static constexpr int kVector = attn::ShortStepPlan::kVector;
   using Vector = Packed<float, kVector>;
 
   /// Every thread calls this first.
@@ -49,7 +46,7 @@ class SoftmaxMerge {
   }
 
   /// For the first block, at least one of whose threads must ask.
-  TW_DEVICE float result(int column) const {
+  TW_DEVICE float result(int column, float sink = -INFINITY) const {
     if constexpr (kBlocks > 1) barrier().wait(0);
     float row_max = -INFINITY, output = 0, row_sum = 0;
 #pragma unroll
@@ -60,7 +57,7 @@ class SoftmaxMerge {
       output += rescale * acc_[warp][column];
       row_sum += rescale * stats_[warp].y;
     }
-    return output * reciprocal(row_sum);
+    return output * normaliser(row_max, row_sum, sink);
   }
 
  private:
@@ -82,4 +79,4 @@ class SoftmaxMerge {
   std::uint64_t barrier_;
 };
 
-}  // namespace tilewright::gpu::plain_step
+}  // namespace tilewright::gpu

@@ -6,7 +6,7 @@
 #include <cfloat>
 
 #include "attention/cuda/kernels.hpp"
-#include "attention/cuda/plain_step/merge.cuh"
+#include "attention/cuda/warp_merge.cuh"
 #include "device/launch.cuh"
 #include "device/model_element.cuh"
 #include "device/prefetch.cuh"
@@ -14,6 +14,7 @@
 namespace tilewright::gpu {
 namespace {
 
+constexpr int kVector = attn::ShortStepPlan::kVector;
 using attn::kPageKeys;
 using plain_step::kVector;
 

@@ -4,7 +4,7 @@
 // is in registers before the query exists, and few instructions are left for afterwards.
 #include "attention/cuda/head_transform.cuh"
 #include "attention/cuda/kernels.hpp"
-#include "attention/cuda/short_step/merge.cuh"
+#include "attention/cuda/warp_merge.cuh"
 #include "device/launch.cuh"
 #include "device/prefetch.cuh"
 
@@ -13,6 +13,7 @@ namespace short_step {
 namespace {
 
 using Plan = attn::ShortStepPlan;
+constexpr int kVector = Plan::kVector;
 using Floats = Packed<float, kVector>;
 
 // kVector neighbouring elements of a head, as they were loaded.
