@@ -16,7 +16,6 @@ namespace {
 
 constexpr int kVector = attn::ShortStepPlan::kVector;
 using attn::kPageKeys;
-using plain_step::kVector;
 
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpSize;
@@ -140,7 +139,7 @@ template <class T, int kBlocks>
 __global__ void __launch_bounds__(kThreads, 2)
     plain_step_kernel(const __grid_constant__ attn::Problem problem, float scale_log2) {
   constexpr int kGroups = kBlocks * kThreads / kLanes, kDepth = KvTile<T, kGroups>::kDepth;
-  __shared__ plain_step::SoftmaxMerge<kBlocks, kWarps, kLanes * kVector> merge;
+  __shared__ SoftmaxMerge<kBlocks, kWarps, kLanes * kVector> merge;
   let_next_kernel_start();
 
   const int sequence = blockIdx.x / kBlocks / problem.heads,
