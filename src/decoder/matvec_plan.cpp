@@ -9,6 +9,7 @@ constexpr int kTileRows = MatvecPlan::kTileRows;
 constexpr int kWarps = MatvecPlan::kWarps;
 constexpr int kMostExperts = 256;
 
+constexpr int kPauseNanoseconds = 500;
 constexpr int kStaticBytes = 2 << 10;
 
 bool is_aligned(const void* data, int bytes = 16) {
@@ -50,14 +51,15 @@ int groups_of(const MatvecProblem& problem) {
   return groups;
 }
 
-// The split that ends soonest. It does not depend on the rows of x, and so nor do a row's sums.
-int log_splits_for(int tiles, int steps) {
+// The split that ends soonest, and at least `least`. It does not depend on the rows of x, and so
+// nor do a row's sums.
+int log_splits_for(int tiles, int steps, int least) {
   const auto cost = [&](int log) {
     return ceil_div(tiles << log, kWarps) * (4 * ceil_div(steps, 1 << log) + 1);
   };
   int best = 0;
   for (int log = 1; 1 << log <= std::min(kWarps, steps) && tiles << log <= 8 * kWarps; ++log) {
-    if (cost(log) < cost(best)) best = log;
+    if (log <= least || cost(log) < cost(best)) best = log;
   }
   return best;
 }
@@ -91,16 +93,10 @@ std::optional<MatvecPlan> plan_matvec(const MatvecProblem& problem, const Target
   plan.groups_each = groups / plan.ctas;
   plan.groups_left = groups % plan.ctas;
   const int tiles = ceil_div(groups, plan.ctas) * plan.group_tiles;
-  plan.log_splits = log_splits_for(tiles, plan.steps);
+  // Warps that share a row read memory in longer runs. An expert's rows are too short for that.
+  plan.log_splits = log_splits_for(tiles, plan.steps, problem.is_routed() ? 0 : 3);
 
-  const auto knob = [](const char* name, int otherwise) {
-    const char* text = std::getenv(name);
-    return text ? std::atoi(text) : otherwise;
-  };                                                            // KNOB
-  plan.pause = knob(problem.paces ? "TW_PAUSE" : "TW_ALL", 0);  // KNOB
-  for (int log = plan.log_splits + 1;
-       log <= knob("TW_LOG", 0) && 1 << log <= plan.steps && tiles << log <= 16 * kWarps; ++log)
-    plan.log_splits = log;  // KNOB
+  plan.pause = problem.paces ? kPauseNanoseconds : 0;
 
   // Rows are 64 bytes out of step, so two of them can be read at once.
   const int vectors = plan.steps * step_values / 8, rows = tiles * kTileRows;

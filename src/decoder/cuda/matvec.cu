@@ -318,9 +318,11 @@ void launch_for(const MatvecProblem& problem, const MatvecPlan& plan, void* stre
                           .block = dim3(kWarps * kWarpSize),
                           .shared_bytes = static_cast<std::size_t>(plan.shared_bytes),
                           .overlaps_previous = problem.prefetches};
-  if (const char* text = std::getenv("TW_CARVE"))
-    cudaFuncSetAttribute(matvec_kernel<Format>, cudaFuncAttributePreferredSharedMemoryCarveout,
-                         std::atoi(text));  // KNOB
+  // Or an SM would have no more shared memory than this kernel needs, and none for attention.
+  runtime::check(
+      cudaFuncSetAttribute(matvec_kernel<Format>, cudaFuncAttributePreferredSharedMemoryCarveout,
+                           cudaSharedmemCarveoutMaxShared),
+      "loading a kernel");
   launch<matvec_kernel<Format>>(shape, stream, problem, plan);
 }
 
