@@ -117,3 +117,18 @@ def test_transformers_loads_the_weights_that_we_do(format, family, tmp_path, cap
             for name in ("out", "rounded")
         )
     assert (found - expected).norm() < 0.03 * expected.norm()
+
+
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_it_says_which_dtype_transformers_needs(format, dtype, tmp_path, capsys):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    pytest.importorskip("compressed_tensors")
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "vocab_size": 50}
+    settings = transformers.LlamaConfig(**sizes, num_attention_heads=2)
+    models = transformers.AutoModelForCausalLM
+    models.from_config(settings, dtype=getattr(torch, dtype)).save_pretrained(tmp_path / "in")
+    convert(tmp_path / "in", "--format", format, "--dialect", "compressed-tensors")
+    assert ('needs dtype="bfloat16"' in capsys.readouterr().out) == (dtype != "bfloat16")
+    model = models.from_pretrained(tmp_path / "out", dtype="bfloat16")
+    assert model(torch.arange(5)[None]).logits.isfinite().all()

@@ -75,6 +75,11 @@ class Conversion:
                 self.notes.append("transformers cannot load this: compressed-tensors has no Conv1D")
             if format == "nvfp4" and any(".experts." in layer for layer in self.layers):
                 self.notes.append("transformers misreads the experts: it drops their global scales")
+            dtypes = {self.tensors.tensor_info(each.tensor).dtype for each in matrices}
+            if format in ("nvfp4", "mxfp4") and dtypes != {"bfloat16"}:
+                self.notes.append(
+                    'transformers needs dtype="bfloat16": compressed-tensors decodes to no other'
+                )
         self._groups = plan.scale_groups()
         self._largest: dict[str, float] = {}
         self._layers_in: dict[str, list[str]] = {}
