@@ -18,34 +18,43 @@ using linalg::narrowed;
 
 constexpr std::int64_t kBlock = 128;
 
-// A product adds its terms in order. Where they round alike, a longer sum would miss QR's gates.
-constexpr std::int64_t kLongestSum = 256;
+// A product adds its terms in order. Where they round alike, longer sums would miss QR's gates.
+constexpr std::int64_t kTriangleRun = 16;
+constexpr std::int64_t kWeightsRun = 64;
+
+// The room for the runs' sums, in entries for each row of a matrix.
+constexpr std::int64_t kPartsPerRow = 1024;
 
 // Of the matrices that are updated. With fewer, a block's launches take longer than its products.
 constexpr std::int64_t kLeastEntries = std::int64_t{1} << 22;
 
 constexpr std::int64_t kSpareEntries = std::int64_t{4} << 20;
 
-// `count` runs of kLongestSum rows, as one more batch axis.
-TensorView in_runs(TensorView stack, std::int64_t count) {
-  stack.shape = {stack.shape[0], count, kLongestSum, stack.shape[2]};
-  stack.strides = {stack.strides[0], kLongestSum * stack.strides[1], stack.strides[1],
-                   stack.strides[2]};
+// The first whole runs of rows, as one more batch axis.
+TensorView in_runs(TensorView stack, std::int64_t run) {
+  stack.shape = {stack.shape[0], stack.shape[1] / run, run, stack.shape[2]};
+  stack.strides = {stack.strides[0], run * stack.strides[1], stack.strides[1], stack.strides[2]};
   return stack;
 }
 
-// left.T @ right, column-major, in `holder`.
-TensorView inner_products(Staging& holder, const TensorView& left, const TensorView& right) {
+// left.T @ right, column-major, in `holder`. Each `run` of rows is summed by itself.
+TensorView inner_products(Staging& holder, const TensorView& left, const TensorView& right,
+                          std::int64_t run) {
   const Call& call = holder.call();
-  const std::int64_t batch = left.shape[0], rows = left.shape[1];
-  const std::int64_t runs = rows / kLongestSum, rest = rows % kLongestSum;
-  const TensorView& total = holder.allocate(left.dtype, {batch, right.shape[2], left.shape[2]});
+  const std::int64_t batch = left.shape[0], rows = left.shape[1], cols = right.shape[2];
+  const std::int64_t runs = rows / run, rest = rows % run, slice = kPartsPerRow * run / kBlock;
+  const TensorView& total = holder.allocate(left.dtype, {batch, cols, left.shape[2]});
   if (runs > 0) {
     Staging staging(call);
-    const TensorView& parts =
-        staging.allocate(left.dtype, {batch, runs, right.shape[2], left.shape[2]});
-    linalg::multiply(call, in_runs(right, runs).transposed(), in_runs(left, runs), parts);
-    sum(parts, total, {.axes = Dims{1}}, call.stream());
+    const TensorView& room =
+        staging.allocate(left.dtype, {batch, runs, std::min(slice, cols), left.shape[2]});
+    for (std::int64_t first = 0; first < cols; first += slice) {
+      const std::int64_t width = std::min(slice, cols - first);
+      const TensorView parts = narrowed(room, 2, 0, width);
+      linalg::multiply(call, in_runs(narrowed(right, 2, first, width), run).transposed(),
+                       in_runs(left, run), parts);
+      sum(parts, narrowed(total, 1, first, width), {.axes = Dims{1}}, call.stream());
+    }
   }
   if (rest > 0) {
     linalg::multiply(call, narrowed(right, 1, rows - rest, rest).transposed(),
@@ -70,8 +79,8 @@ void apply_block(const Call& call, const TensorView& h, const TensorView& tau, s
          call.stream().handle);
 
   const TensorView reached = narrowed(c, 1, first, rows);
-  const TensorView triangle = inner_products(staging, scaled, v);
-  const TensorView weights = inner_products(staging, scaled, reached);
+  const TensorView triangle = inner_products(staging, scaled, v, kTriangleRun);
+  const TensorView weights = inner_products(staging, scaled, reached, kWeightsRun);
   linalg::substitute(call, triangle, weights, weights, !transpose, true);
   // Transposed, since the product stores rows more quickly.
   linalg::multiply(call, weights.transposed(), v.transposed(), reached.transposed(),
@@ -89,8 +98,7 @@ void record(const Call& call) { call.record("qr_products", Tier::Sm80, KernelTyp
 bool suits_blocks(const Call& call, const TensorView& c, std::int64_t reflectors) {
   if (c.dtype != DType::Float64 || !call.target().has_fp64_mma()) return false;
   const std::int64_t batch = c.shape[0], rows = c.shape[1], cols = c.shape[2];
-  const std::int64_t scratch =
-      batch * kBlock * (2 * rows + (rows / kLongestSum + 1) * cols + kBlock);
+  const std::int64_t scratch = batch * (kBlock * (2 * rows + cols + kBlock) + kPartsPerRow * rows);
   return std::min(reflectors, cols) >= 2 * kBlock && c.numel() >= kLeastEntries &&
          scratch <= c.numel() + kSpareEntries;
 }
