@@ -114,9 +114,9 @@ def test_constant_matrices(tier, mode, shape):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("tier", ["sm80"], indirect=True)
-@every_shape((2003, 1411), (1700, 1700), (1403, 2100))
+@every_shape((2003, 1411), (1700, 1700), (1402, 2100))
 def test_large_float64_batches_go_in_blocks(tier, shape):
-    families = EVERY_FAMILY[shape[0] % 5 :: 5]
+    families = EVERY_FAMILY[shape[0] % 4 :: 4]
     check_families(tier, FP64, *shape, families)
     values = np.ones((len(families), *shape)) * np.linspace(0.1, 7, len(families))[:, None, None]
     results = tw.linalg.qr(place(values, tier.device))
