@@ -38,7 +38,14 @@ def encode_sanitized(
     pattern = re.compile(any_control)
     fenced = map_texts(inputs, lambda text: pattern.sub(rf"{mark}\g<0>{mark}", text))
     text = render(template, special_tokens | fenced)
-    text = re.sub(f"{mark}({any_control}){mark}", lambda m: m[1][0] + mark + m[1][1:], text)
+    text, kept = re.subn(f"{mark}({any_control}){mark}", lambda m: m[1][0] + mark + m[1][1:], text)
+    if mark in text and not kept:
+        # The template cut them all out, as Qwen3's does with </think>, but the marks that are left
+        # have stopped it from stripping the space beside them.
+        plain = render(template, special_tokens | inputs)
+        same_words = "".join(plain.split()) == "".join(text.replace(mark, "").split())
+        if same_words and pattern.findall(plain) == pattern.findall(text):
+            return encode(plain)
     first, *others = text.split(mark)
     return encode(first) + [id for part in others for id in _continuation(part, encode)]
 
