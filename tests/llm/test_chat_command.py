@@ -1,6 +1,7 @@
 """`tilewright chat`, and `generate` on other families and on standard input."""
 
 import io
+import re
 import sys
 
 import numpy as np
@@ -90,6 +91,28 @@ def test_text_stays_text(run, tmp_path, calls):
     ids = calls[0][0]
     assert ids.count(2) == 1
     assert typed.strip() in tw.llm.Tokenizer(folder).decode(ids)
+
+
+def test_reasoning_is_shown_apart_and_not_remembered(run, folder, monkeypatch):
+    marks = ["<|start|>", "<|channel|>", "<|message|>", "<|end|>"]
+    settings = {"chat_template": TEMPLATE, "tokenizer_class": "PreTrainedTokenizerFast"}
+    write_json(folder, tokenizer_config=settings | {"additional_special_tokens": marks})
+    tokenizer, prompts = tw.llm.Tokenizer(folder), []
+    said = "<|channel|>analysis<|message|>[b]\x1b<|end|>"
+    said += "<|start|>assistant<|channel|>final<|message|>Où"
+    ids = [
+        tokenizer.token_to_id(token)
+        for part in re.split(r"(<\|\w+\|>)", said)
+        for token in ([part] if part in marks else [f"<0x{byte:02X}>" for byte in part.encode()])
+    ]
+
+    def recite(model, prompt, *arguments, **options):
+        prompts.append(tokenizer.decode(prompt, skip_special_tokens=True).split())
+        return [*ids, 2]
+
+    monkeypatch.setattr(tw.llm.Model, "stream", recite)
+    assert run("chat", folder, typed="one\ntwo") == (0, "Où\n" * 2, "[b]␛\n\n" * 2)
+    assert prompts[1] == ["uone", "aOù", "utwo", "a"]
 
 
 def test_the_models_sampling_is_the_default(run, folder, calls):

@@ -43,6 +43,10 @@ def test_reasoning_is_kept_apart_from_the_answer(tmp_path):
     choice = Choice(ServedModel(model, tokenizer), request, None, ["Hm", "?!"], ())
     assert choice.read() == {"reasoning_content": "Hm.", "content": "Où?"}
 
+    request.tokens = lambda first: tokenizer.encode("<|channel|>analysis<|message|>Où")[:-1]
+    choice = Choice(ServedModel(model, tokenizer), request, None, [], ())
+    assert choice.read() == {"reasoning_content": "O\ufffd"}
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):

@@ -11,7 +11,7 @@ from rich.console import Console
 
 import tilewright as tw
 from tilewright.llm._files import Json
-from tilewright.llm._text import Reply, show, with_temperature
+from tilewright.llm._text import Reply, harmless, show, with_temperature
 
 USUAL_REPLY_TOKENS = 4096
 
@@ -20,9 +20,10 @@ _HELP = (
     "End a line with \\ to add another."
 )
 _LEAST_ROOM = 256  # for a reply, in tokens; older turns make way for it
-_ANSWER_MARK = (
-    "<|channel|>final<|message|>"  # gpt-oss reasons before it, and is not told that again
-)
+
+
+def _console() -> Console:
+    return Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 class Conversation:
@@ -60,14 +61,20 @@ class Conversation:
             self._tokenizer, ids, self.model.stream(ids, room, **self._sampling), self._stops
         )
         pieces: list[str] = []
+        console, was_reasoning = _console(), False
         try:
-            for piece in reply:
-                pieces.append(piece)
-                show(piece)
+            for piece, is_reasoning in reply.by_channel():
+                if is_reasoning:  # which the model is not told again
+                    console.print(harmless(piece), style="dim", end="")
+                else:
+                    if was_reasoning:
+                        console.line(2)
+                    pieces.append(piece)
+                    show(piece)
+                was_reasoning = is_reasoning
         finally:  # what was said before Ctrl-C stands
             show("\n")
-            text = "".join(pieces).rpartition(_ANSWER_MARK)[2]
-            self.turns = [*turns, {"role": "assistant", "content": text}]
+            self.turns = [*turns, {"role": "assistant", "content": "".join(pieces)}]
         if reply.ids[-1] not in self._stops:
             notes.append(f"the reply was cut at {room} tokens")
         return notes + [reply.speed()] * sys.stdin.isatty()
@@ -85,7 +92,7 @@ def run_chat(
     name: str, system: str | None, max_new_tokens: int | None, loading: Json, sampling: Json
 ) -> int:
     """Replies go to standard output, and all else to standard error."""
-    console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    console = _console()
     chat = Conversation(name, system, max_new_tokens or USUAL_REPLY_TOKENS, loading, sampling)
     is_live = sys.stdin.isatty()
     if is_live:

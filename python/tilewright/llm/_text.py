@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Collection, Iterable, Iterator
 
+from tilewright.llm._channels import Channels
 from tilewright.llm._files import Json
 from tilewright.llm._tokenizer import Tokenizer
 
@@ -18,7 +19,11 @@ _CONTROLS |= {0x7F: 0x2421, **dict.fromkeys(range(0x80, 0xA0), 0xFFFD)}
 
 def show(text: str) -> None:
     """A file or a pipe gets the text exactly, and a terminal gets no control character."""
-    print(text.translate(_CONTROLS) if sys.stdout.isatty() else text, end="", flush=True)
+    print(harmless(text) if sys.stdout.isatty() else text, end="", flush=True)
+
+
+def harmless(text: str) -> str:
+    return text.translate(_CONTROLS)
 
 
 def with_temperature(sampling: Json) -> Json:
@@ -48,6 +53,13 @@ class Reply:
 
     def __iter__(self) -> Iterator[str]:
         return self._tokenizer.decode_stream(self._printable_ids(), prompt=self._prompt)
+
+    def by_channel(self) -> Iterator[tuple[str, bool]]:
+        """The pieces of a chat's reply, each with whether it is reasoning."""
+        channels = Channels(self._tokenizer)
+        ids = filter(channels.is_text, self._printable_ids())
+        for piece in self._tokenizer.decode_stream(ids, prompt=self._prompt):
+            yield piece, channels.is_reasoning
 
     def speed(self) -> str:
         count, times = len(self._times), self._times or [self._start]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from tilewright import _core
+from tilewright.llm._channels import Channels
 from tilewright.llm._tokenizer import TextStream
 from tilewright.serve._errors import ApiError
 from tilewright.serve._served import ServedModel
@@ -39,32 +40,6 @@ class StopStrings:
         return text[:safe]
 
 
-class Channels:
-    """gpt-oss's reply is messages, each after a header. Only the channel `final` is its answer."""
-
-    def __init__(self, served: ServedModel) -> None:
-        self._tokenizer = served.tokenizer
-        self._openers = {self._tokenizer.token_to_id(mark) for mark in ("<|start|>", "<|channel|>")}
-        self._closer = self._tokenizer.token_to_id("<|message|>")
-        self._header: list[int] | None = None
-        self._field = CONTENT
-
-    def field_of(self, id: int) -> str | None:
-        """None for a token of a header."""
-        if self._closer is None:
-            return CONTENT
-        if id in self._openers:
-            self._header = []
-        elif self._header is None:
-            return self._field
-        elif id == self._closer:
-            is_final = self._tokenizer.decode(self._header).startswith("final")
-            self._header, self._field = None, CONTENT if is_final else REASONING
-        else:
-            self._header.append(id)
-        return None
-
-
 class Choice:
     def __init__(
         self,
@@ -81,7 +56,7 @@ class Choice:
         self._served, self._stop_ids = served, stop_ids
         self._text = TextStream(served.tokenizer, prompt or [])
         self._stops = StopStrings(stops)
-        self._channels = Channels(served) if prompt is None else None
+        self._channels = Channels(served.tokenizer) if prompt is None else None
 
     def read(self) -> Delta:
         """What is new since the last call."""
@@ -91,14 +66,14 @@ class Choice:
             self.tokens += 1
             if id in self._stop_ids or not self._served.printable([id]):
                 continue
-            field = self._channels.field_of(id) if self._channels else CONTENT
-            if field and id not in self._served.special_ids:
-                self._add(delta, field, self._text.push(id))
+            is_text = self._channels is None or self._channels.is_text(id)
+            if is_text and id not in self._served.special_ids:
+                self._add(delta, self._text.push(id))
             if self._stops.found:
                 break
         if ended and not self._stops.found:
             self._check()
-            self._add(delta, CONTENT, self._text.finish())
+            self._add(delta, self._text.finish())
             if self._stops.held:
                 delta[CONTENT] = delta.get(CONTENT, "") + self._stops.held
         self.finish_reason = "stop" if self._stops.found else ended
@@ -106,7 +81,8 @@ class Choice:
             self._served.pump.cancel(self.request)
         return delta
 
-    def _add(self, delta: Delta, field: str, text: str) -> None:
+    def _add(self, delta: Delta, text: str) -> None:
+        field = REASONING if self._channels and self._channels.is_reasoning else CONTENT
         if text := self._stops.feed(text) if field == CONTENT else text:
             delta[field] = delta.get(field, "") + text
 
