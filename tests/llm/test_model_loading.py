@@ -302,6 +302,8 @@ def test_a_bad_argument_is_named():
     refuse(TypeError, "tensors is a list", tensors=[1])
     refuse(ValueError, "model_type is missing", {})
     refuse(ValueError, "quantize is 'int3'; expected one of nvfp4", quantize="int3")
+    refuse(ValueError, "cache_tokens is 0; expected 1 to", cache_tokens=0)
+    refuse(TypeError, "cache_tokens is 100000.0; expected an integer", cache_tokens=1e5)
     refuse(ValueError, "quantize_activations needs FP8", quantize_activations=True)
     refuse(
         ValueError,
@@ -310,6 +312,16 @@ def test_a_bad_argument_is_named():
     )
     stored = published(seeded_tensors(LLAMA), modelopt_nvfp4)[0]
     refuse(ValueError, "is quantized already", tensors=stored, quantize="fp8")
+
+
+def test_a_head_too_large_for_a_gpu_is_refused_before_any_tensor_is_sought(monkeypatch):
+    config = LLAMA | {"head_dim": 258}
+    assert tw.llm.Model(config, seeded_tensors(config), device="cpu").logits([1]).shape[0] == 1
+    monkeypatch.setattr(tw._core, "device_name", lambda op, device: "cuda:0")
+    with pytest.raises(ValueError, match=r"258 values \(head_dim\); expected 256 at most on a GPU"):
+        tw.llm.Model(config, {})
+    with pytest.raises(ValueError, match=r"264 values \(n_embd / n_head\); expected 256"):
+        tw.llm.GPT2Model(tw.llm.GPT2Config(n_embd=264, n_head=1), {})
 
 
 def test_a_terminal_is_shown_the_progress(capsys, monkeypatch):

@@ -25,6 +25,9 @@ from tilewright.llm.families.family import Family
 
 _DTYPES = ("float32", "float16", "bfloat16")
 _NAMES_SHOWN = 3
+# The engine has these limits too, but it is made after the load.
+_LARGEST_GPU_HEAD = 256
+_MOST_CACHE_TOKENS = 1 << 32
 
 
 class Loaded(NamedTuple):
@@ -44,6 +47,7 @@ class Loading:
     quantize: Any = None
     quantize_activations: bool | None = None
     layout: Layout | None = None
+    cache_tokens: Any = None
 
     def __post_init__(self) -> None:
         self.device = tw._core.device_name(self.op, self.device)
@@ -58,9 +62,15 @@ class Loading:
             raise ValueError(
                 f"{self.op}: quantize is {self.quantize!r}; expected one of {', '.join(FORMATS)}"
             )
+        self._check_cache_tokens()
         self._schemes = self._read_quantization()
         self._listing = Listing()
-        self.family.build(self._listing)
+        head_size = self.family.build(self._listing).head_size
+        if self.device != "cpu" and head_size > _LARGEST_GPU_HEAD:
+            raise ValueError(
+                f"{self.op}: a head has {head_size} values ({self.family.HEAD_SIZE}); expected "
+                f"{_LARGEST_GPU_HEAD} at most on a GPU"
+            )
 
     def require_room_by_config(self) -> None:
         """For weights that are yet to be downloaded. It assumes the smallest that they could be."""
@@ -102,6 +112,15 @@ class Loading:
         with _progress_bar(size.nbytes(dtype)) as advance:
             loader = Loader(stored, dtype, self.device, self.quantize, fp8_input, advance)
             return Loaded(self.family.build(loader), size.nbytes(dtype))
+
+    def _check_cache_tokens(self) -> None:
+        if (count := self.cache_tokens) is None:
+            return
+        found = f"{self.op}: cache_tokens is {count!r}"
+        if isinstance(count, bool) or not hasattr(count, "__index__"):
+            raise TypeError(f"{found}; expected an integer")
+        if not 1 <= count <= _MOST_CACHE_TOKENS:
+            raise ValueError(f"{found}; expected 1 to {_MOST_CACHE_TOKENS}")
 
     def _read_quantization(self) -> Schemes | None:
         sections = (

@@ -60,11 +60,9 @@ class Model:
             )
         self.config = copy.deepcopy(dict(config))
         read = Config(self.config, "config")
-        options = (dtype, device, quantize, quantize_activations, layout)
+        options = (dtype, device, quantize, quantize_activations, layout, cache_tokens)
         loading = Loading("Model", read, family_of(read), *options)
-        self._load(
-            loading, tensors, _generation(read, generation_config), cache_tokens=cache_tokens
-        )
+        self._load(loading, tensors, _generation(read, generation_config))
 
     @classmethod
     def from_pretrained(
@@ -97,13 +95,13 @@ class Model:
         if not model.config.get("quantization_config") and path.with_name(MODELOPT_CONFIG).exists():
             model.config["quantization_config"] = read_json(path.with_name(MODELOPT_CONFIG))
         config = Config(model.config, str(path))
-        options = (dtype, device, quantize, quantize_activations, layout)
+        options = (dtype, device, quantize, quantize_activations, layout, cache_tokens)
         loading = Loading("Model", config, family_of(config), *options)
         generation = _generation(Config.from_file(generation_file(path)), generation_config)
         if not Path(name_or_folder).expanduser().exists():
             loading.require_room_by_config()
         tensors = load_safetensors(found.parent if found == path else name_or_folder)
-        model._load(loading, tensors, generation, cache_tokens=cache_tokens)
+        model._load(loading, tensors, generation)
         return model
 
     @property
@@ -215,12 +213,14 @@ class Model:
     ) -> None:
         def load() -> None:
             decoder, self.weight_bytes = loading.load(tensors)
-            self._engine = _core.Engine(decoder, name=loading.op, **engine_options)
+            self._engine = _core.Engine(
+                decoder, name=loading.op, cache_tokens=loading.cache_tokens, **engine_options
+            )
             self.dtype: _core.DType = decoder.embedding.dtype
             self.vocab_size: int = decoder.embedding.shape[0]
             self.context_length = decoder.positions
             self.longest_sequence: int = min(
-                decoder.positions, engine_options.get("cache_tokens") or decoder.positions
+                decoder.positions, loading.cache_tokens or decoder.positions
             )
 
         try:

@@ -18,6 +18,9 @@ class Family(abc.ABC):
     #: The setting that counts the layers.
     LAYERS: ClassVar[str] = "num_hidden_layers"
 
+    #: The settings that give the size of a head.
+    HEAD_SIZE: ClassVar[str] = "head_dim"
+
     #: The dtype on a GPU for a float32 checkpoint with quantized weights, which need 16 bits.
     HALF_DTYPE: ClassVar[str] = "bfloat16"
 

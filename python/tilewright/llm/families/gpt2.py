@@ -38,6 +38,7 @@ class Gpt2(Family):
         "tie_word_embeddings": True,
     }
     LAYERS = "n_layer"
+    HEAD_SIZE = "n_embd / n_head"
     HALF_DTYPE = "float16"
 
     def __init__(self, config: Config) -> None:
