@@ -324,6 +324,20 @@ def test_a_head_too_large_for_a_gpu_is_refused_before_any_tensor_is_sought(monke
         tw.llm.GPT2Model(tw.llm.GPT2Config(n_embd=264, n_head=1), {})
 
 
+def test_quantize_excludes_all_of_a_layers_experts_or_none(tmp_path, capsys):
+    source = save_checkpoint(tmp_path / "in", MOE, apart(seeded_tensors(MOE)))
+    command = ["quantize", str(source), str(tmp_path / "out"), "--exclude"]
+    assert cli.main([*command, "experts.1"]) == 2
+    *_, advised, _ = capsys.readouterr().err.split("'")
+    assert ".mlp.experts.*." in advised
+    assert cli.main([*command, advised]) == 0
+    found, dense = (
+        to_float64(tw.llm.Model.from_pretrained(tmp_path / name).logits(IDS))
+        for name in ("out", "in")
+    )
+    assert 0 < np.linalg.norm(found - dense) < 0.7 * np.linalg.norm(dense)
+
+
 def test_a_terminal_is_shown_the_progress(capsys, monkeypatch):
     tw.llm.Model(LLAMA, seeded_tensors(LLAMA))
     assert capsys.readouterr() == ("", "")

@@ -21,6 +21,7 @@ _KEPT_DENSE = re.compile(
     r"|(^|\.)(wte|wpe|shared|gate|head|classifier|score)$"
 )
 _IN_A_BLOCK = re.compile(r"\.\d+\.")
+_EXPERT_NUMBER = re.compile(r"(?<=\bexperts\.)\d+(?=\.)")
 _OF_EXPERTS = re.compile(r"expert|moe")
 # GPT-2 stores these as [in, out].
 _GPT2_PROJECTION = re.compile(r"(^|\.)(c_attn|q_attn|c_proj|c_fc)$")
@@ -83,6 +84,18 @@ class Plan:
         for pattern in self._unmatched:
             example = f", such as {next(iter(self.layers))}" if self.layers else ""
             raise ValueError(f"--exclude {pattern!r} matches no layer{example}")
+        self._refuse_mixed_experts()
+
+    def _refuse_mixed_experts(self) -> None:
+        """One product runs a projection of all a layer's experts, so they need one format."""
+        quantized = {_EXPERT_NUMBER.sub("*", layer): layer for layer in self.layers}
+        for layer in self.dense_layers:
+            of_all = _EXPERT_NUMBER.sub("*", layer)
+            if of_all in quantized and self._is_excluded(layer):
+                raise ValueError(
+                    f"--exclude leaves {layer} dense, but not {quantized[of_all]}; a layer's "
+                    f"experts need one format, so exclude {of_all!r} or none of them"
+                )
 
     def _is_excluded(self, layer: str, *aliases: str) -> bool:
         names = layer, f"{layer}.weight", *aliases
