@@ -93,6 +93,11 @@ def test_a_request_past_the_budget_fails_alone(loaded):
     assert chat(app, model="m", max_tokens=3)["usage"]["completion_tokens"] == 3
 
 
+def test_a_parameter_whose_name_is_no_text_is_named(loaded):
+    error = chat(create_app(loaded()), model="m", **{"\ud800": 1})["error"]
+    assert (error["type"], error["param"]) == ("invalid_request_error", "\\ud800")
+
+
 def test_what_cannot_make_an_app(loaded):
     with pytest.raises(ValueError, match="expected a dict or a list"):
         create_app("folder")

@@ -23,4 +23,5 @@ class ApiError(Exception):
 
 def shortened(text: str) -> str:
     """For a message that quotes a request."""
-    return text if len(text) <= 80 else f"{text[:80]}…"
+    start = text[:80].encode(errors="backslashreplace").decode()  # JSON allows lone surrogates
+    return start if len(text) <= 80 else f"{start}…"
