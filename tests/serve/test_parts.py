@@ -105,6 +105,8 @@ def test_what_cannot_make_an_app(loaded):
         create_app({"m": "folder"})
     with pytest.raises(ValueError, match="api_key is empty"):
         create_app(loaded(), api_key=" ")
+    with pytest.raises(ValueError, match="the model 'm': .* sets num_beams=4"):
+        create_app(loaded(generation_config={"num_beams": 4}))
     with pytest.raises(ValueError, match="queue is 0"):
         Limits(queue=0)
 

@@ -39,6 +39,7 @@ def create_app(
             raise TypeError(
                 f"create_app: {id!r} is a {type(each).__name__}; expected a ServedModel"
             )
+        each.model._generation.refuse_unsupported(f"the model {id!r}", samples=False)
 
     async def check_key(request: Request) -> None:
         if api_key is None:
