@@ -142,7 +142,12 @@ def test_the_largest_vocabulary(device):
         assert logits[token] >= np.sort(logits)[-2] - 1e-4
 
 
-@pytest.mark.parametrize("size", ["vocab_size", "n_positions", "n_inner"])
+@pytest.mark.parametrize("size", ["vocab_size", "n_inner"])
 def test_a_larger_model_is_refused(device, size):
     with pytest.raises(ValueError, match=f"sides from 1 to {2**22}"):
         seeded_model(device, n_embd=1, n_head=1, **{size: 2**22 + 1})
+
+
+def test_a_longer_context_is_refused(device):
+    with pytest.raises(ValueError, match=f"positions.* {2**26}"):
+        seeded_model(device, n_embd=1, n_head=1, n_positions=2**26 + 1)

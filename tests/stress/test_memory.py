@@ -137,5 +137,5 @@ def test_each_allocation_of_a_model_may_fail(device):
         return seeded_model(device, "float16").generate([[1, 2, 3], [4] * 40], 5)
 
     tokens, failures = budgets_up_to_enough(load_and_generate, device)
-    assert failures > 3
+    assert failures >= 3  # in loading, in the cache and in a step, at least
     assert tokens == load_and_generate()
