@@ -144,10 +144,10 @@ nb::list side_by_side(nb::handle op, const nb::tuple& options, const nb::args& o
   for (const nb::handle operand : operands) {
     arguments[0] = operand.ptr();
     const nb::object routed = route_to_jax(entry, arguments);
-    if (!routed && results.size() == 0) break;
+    if (!routed && results.empty()) break;
     results.append(routed ? routed : call_entry(entry, arguments));
   }
-  if (results.size() > 0) return results;
+  if (!results.empty()) return results;
 
   std::list<PythonCall> calls;
   std::optional<SideStreams> sides;

@@ -66,7 +66,7 @@ void check_options(const TensorView& q, const AttentionOptions& options) {
   if (options.window && *options.window < 1) {
     throw ValueError(concat(kOp, ": window is ", *options.window, "; expected at least 1"));
   }
-  if (options.softcap && !(std::isfinite(*options.softcap) && *options.softcap > 0)) {
+  if (options.softcap && (!std::isfinite(*options.softcap) || *options.softcap <= 0)) {
     throw ValueError(
         concat(kOp, ": softcap is ", *options.softcap, "; expected a finite number above 0"));
   }
@@ -126,7 +126,7 @@ class Operands {
     return has_aligned_rows(matrix, heads.shape[2], heads.shape[3], size_of(heads.dtype));
   }
 
-  const TensorView& read(const TensorView& in_place) {
+  TensorView read(const TensorView& in_place) {
     overlaps_ = overlaps_ || ops::may_overlap(in_place, out_);
     return in_place;
   }

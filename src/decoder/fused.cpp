@@ -46,7 +46,7 @@ std::optional<MatvecProblem> matvec_of(MatvecKind kind, const TensorView& x,
                                        std::span<const LinearWeights* const> layers,
                                        const ProjectOptions& options, const Dims& bank = {}) {
   const Norm* norm = options.norm;
-  if (norm && !(fits(norm->weight, x, {x.shape[1]}) && norm->eps >= 0)) return {};
+  if (norm && (!fits(norm->weight, x, {x.shape[1]}) || !(norm->eps >= 0))) return {};
   MatvecProblem problem{.kind = kind,
                         .dtype = x.dtype,
                         .m = static_cast<int>(x.shape[0]),
