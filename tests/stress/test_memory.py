@@ -89,7 +89,8 @@ def test_a_hundred_thousand_calls_leave_memory_flat(device, request):
         return stats.in_use, stats.reserved, malloc_bytes(), sys.getallocatedblocks()
 
     rounds = 300
-    usage = [usage_after(rounds * len(calls)) for _ in range(100_000 // (rounds * len(calls)) + 1)]
+    stretches = max(100_000 // (rounds * len(calls)) + 1, 7)
+    usage = [usage_after(rounds * len(calls)) for _ in range(stretches)]
     in_use, reserved, heap, objects = np.diff(usage, axis=0).T
     assert not in_use.any()
     assert reserved.sum() <= 32 << 20  # one step of the driver's pool
