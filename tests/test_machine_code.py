@@ -70,14 +70,14 @@ def test_no_tensor_core_kernel_spills(tier, resources):
     assert not spilling, "\n".join(spilling)
 
 
-@pytest.mark.parametrize(("tier", "instruction"), [("sm80", "HMMA"), ("sm90", "HGMMA")])
+@pytest.mark.parametrize(("tier", "instruction"), [("sm80", "[HD]MMA"), ("sm90", "HGMMA")])
 def test_kernels_hold_their_tiers_instruction(tier, instruction, resources, cuobjdump):
     kernels = kernels_of(tier, resources)
     architecture = kernels[0][0]  # disassembly is slow, and one shows it
     names = {name for _, name, _ in kernels}
     listing = cuobjdump("--dump-sass", "-arch", architecture, "--function", ",".join(names))
     bodies = {body.split(maxsplit=1)[0]: body for body in listing.split("Function : ")[1:]}
-    assert [name for name in names if f" {instruction}." not in bodies[name]] == []
+    assert [name for name in names if not re.search(rf" {instruction}\.", bodies[name])] == []
     # A descriptor is a pair of registers. ptxas has given cp.async an odd one, which is illegal.
     assert [name for name in names if re.search(r"desc\[UR\d*[13579]\]", bodies[name])] == []
     if tier == "sm90":

@@ -23,6 +23,7 @@ GENERATIONS = {
     121: ("sm80", 101_376),
     FUTURE: ("sm80", 101_376),
 }
+FP64_MMA_GENERATIONS = (80, 90, 100)  # where it is faster than FMA
 LARGE = (4096, 4096, 4096)
 
 every_generation = pytest.mark.parametrize("sm", GENERATIONS)
@@ -39,9 +40,13 @@ def plan(sm, mode, shape):
 def test_tier_and_kernel_type(sm, mode, shape):
     kernel = plan(sm, mode, shape).kernel
     tier = GENERATIONS[sm][0]
-    if tier == "sm100" and (shape != LARGE or mode.precision == "tf32x3"):
+    if mode.dtype == "float64":
+        tier = "sm80" if sm in FP64_MMA_GENERATIONS else "simt"
+    elif tier == "sm100" and (shape != LARGE or mode.precision == "tf32x3"):
         tier = "sm80"
-    expected = (tier, mode.mma_type) if mode.mma_type else ("simt", mode.fma_type)
+    expected = (
+        (tier, mode.mma_type) if mode.mma_type and tier != "simt" else ("simt", mode.fma_type)
+    )
     assert (kernel.tier, kernel.type.name) == expected
 
 
@@ -73,7 +78,7 @@ def test_every_plan_fits_its_device(sm, mode, shape):
     chosen = plan(sm, mode, shape)
     assert chosen.shared_bytes <= GENERATIONS[sm][1]
     assert 1 <= chosen.split_k <= shape[2]
-    best = GENERATIONS[sm][0]
+    best = "sm80" if mode.dtype == "float64" else GENERATIONS[sm][0]
     assert chosen.kernel.tier in ("simt", best, "sm80" if best == "sm100" else best)
     if chosen.kernel.tier != "simt":
         assert chosen.stages >= 2

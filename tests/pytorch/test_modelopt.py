@@ -150,7 +150,7 @@ def test_a_file_loads_and_is_saved_as_it_came(tmp_path, family, algorithm):
         ("llama", "--format fp8 --dialect modelopt"),
         ("qwen3_moe", "--exclude layers.1.mlp.experts"),
         ("qwen3_moe", "--exclude down_proj"),
-        ("mixtral", "--exclude experts.1.*"),
+        ("mixtral", "--exclude layers.0.block_sparse_moe.experts"),
         ("gpt2", ""),
     ],
 )

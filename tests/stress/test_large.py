@@ -225,7 +225,8 @@ def far_apart(arena, values, axis):
     """With a stride along `axis` that takes it across the whole arena."""
     rest = [size for index, size in enumerate(values.shape) if index != axis]
     strides = [math.prod(rest[index + 1 :]) for index in range(len(rest))]
-    strides.insert(axis, (arena.size - math.prod(rest)) // (values.shape[axis] - 1) // 64 * 64)
+    steps = max(values.shape[axis] - 1, 1)
+    strides.insert(axis, (arena.size - math.prod(rest)) // steps // 64 * 64)
     view = as_strided(arena, values.shape, strides)
     view[...] = values
     return view

@@ -83,7 +83,7 @@ STEPS = [Attention(*shape, is_step=True) for shape in [(1, 32768), (16, 4096), (
 SUITE = Suite(
     "attention",
     [
-        Row("attention", "causal attention, bf16", PEER, PROMPTS),
+        Row("attention-prefill", "causal attention, bf16", PEER, PROMPTS),
         Row("attention-decode", "decoding attention, bf16", PEER, STEPS),
     ],
 )

@@ -93,7 +93,7 @@ FASTEST = "the fastest peer"
 
 ROWS = [
     Row(name, f"{op}, six cases", FASTEST, [SquareSystems(op, *shape) for shape in BATCHES])
-    for name, op in [("lu", "lu_factor"), ("solve", "solve"), ("inv", "inv")]
+    for name, op in [("lu-factor", "lu_factor"), ("solve", "solve"), ("inv", "inv")]
 ]
 LARGE = [SquareSystems("lu_factor", 1, n) for n in (4096, 8192)]
 
