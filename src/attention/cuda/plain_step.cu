@@ -6,6 +6,7 @@
 #include <cfloat>
 
 #include "attention/cuda/kernels.hpp"
+#include "attention/cuda/load_cached.cuh"
 #include "attention/cuda/warp_merge.cuh"
 #include "device/launch.cuh"
 #include "device/model_element.cuh"
@@ -42,18 +43,6 @@ struct Pages {
   }
 };
 
-// From L2: before wait_for_previous_kernel(), L1 may hold what an earlier step saw.
-template <class T>
-TW_DEVICE HeadVector<T> load_cached(const T* first) {
-  Packed<uint4, sizeof(HeadVector<T>) / sizeof(uint4)> vectors;
-#pragma unroll
-  for (uint4& vector : vectors.values) {
-    vector = __ldcg(reinterpret_cast<const uint4*>(first));
-    first += kVectorWidth<T>;
-  }
-  return reinterpret<HeadVector<T>>(vectors);
-}
-
 template <class T>
 TW_DEVICE float element(const HeadVector<T>& vector, int index) {
   return reinterpret<Packed<T, kVector>>(vector)[index];
@@ -82,8 +71,8 @@ struct KvTile {
       const int position = latest - i * kGroups;
       const std::int64_t offset = pages.offset_of(position);
       const bool exists = position >= 0 && position < cached;
-      keys[i] = exists ? load_cached(pages.keys + offset) : HeadVector<T>{};
-      values[i] = exists ? load_cached(pages.values + offset) : HeadVector<T>{};
+      keys[i] = exists ? load_cached<HeadVector<T>>(pages.keys + offset) : HeadVector<T>{};
+      values[i] = exists ? load_cached<HeadVector<T>>(pages.values + offset) : HeadVector<T>{};
     }
   }
 };

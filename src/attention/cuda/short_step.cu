@@ -4,6 +4,7 @@
 // is in registers before the query exists, and few instructions are left for afterwards.
 #include "attention/cuda/head_transform.cuh"
 #include "attention/cuda/kernels.hpp"
+#include "attention/cuda/load_cached.cuh"
 #include "attention/cuda/warp_merge.cuh"
 #include "device/launch.cuh"
 #include "device/prefetch.cuh"
@@ -19,18 +20,6 @@ using Floats = Packed<float, kVector>;
 // kVector neighbouring elements of a head, as they were loaded.
 template <class T>
 using HeadVector = Words<kVector * sizeof(T)>;
-
-// From L2: before wait_for_previous_kernel(), L1 may hold what an earlier step saw.
-template <class T>
-TW_DEVICE HeadVector<T> load_cached(const T* first) {
-  Packed<uint4, sizeof(HeadVector<T>) / sizeof(uint4)> vectors;
-#pragma unroll
-  for (uint4& vector : vectors.values) {
-    vector = __ldcg(reinterpret_cast<const uint4*>(first));
-    first += kVectorWidth<T>;
-  }
-  return reinterpret<HeadVector<T>>(vectors);
-}
 
 // Pinned, or the whole tile would be widened ahead of the branches that use it, and spill.
 template <class T>
@@ -165,8 +154,8 @@ __global__ void __launch_bounds__(Plan::kThreads, 2)
     const int age = group + i * kGroups;
     tile.keys[i] = tile.values[i] = {};
     if (age == 0 || age >= seen) continue;
-    tile.keys[i] = load_cached(cached(problem.k, pages[i], position - age));
-    tile.values[i] = load_cached(cached(problem.v, pages[i], position - age));
+    tile.keys[i] = load_cached<HeadVector<T>>(cached(problem.k, pages[i], position - age));
+    tile.values[i] = load_cached<HeadVector<T>>(cached(problem.v, pages[i], position - age));
   }
   const bool transforms = tokens.changes_queries() || tokens.key_norm != nullptr;
   if (transforms) transform.prepare(tokens, position);
