@@ -2,6 +2,6 @@
 #ifndef TILEWRIGHT_VERSION_H
 #define TILEWRIGHT_VERSION_H
 
-#define TILEWRIGHT_VERSION "0.1.0"
+#define TILEWRIGHT_VERSION "0.2.0"
 
 #endif
