@@ -6,6 +6,7 @@
 #include "gemm/plan/candidates.hpp"
 #include "gemm/plan/cost_model.hpp"
 #include "gemm/plan/hopper_plans.hpp"
+#include "gemm/plan/simt_plans.hpp"
 
 namespace tilewright::ops {
 namespace {
@@ -105,105 +106,6 @@ void list_fp64_mma(const Candidates& candidates) {
                         .b = in_place(shape.b),
                         .shared_bytes = static_cast<std::size_t>(stages) * tile.stage_bytes()};
     candidates.add_tiled(plan, kBlockK, resident);
-  }
-}
-
-// The FMA kernel reads any strides, but a large product is quicker on an aligned copy.
-GemmPlan with_aligned_operands(GemmPlan plan, const GemmShape& shape) {
-  const auto copy_of = [&](const MatrixLayout& layout, std::int64_t rows) {
-    const bool is_misaligned =
-        layout.has_unit_stride && !layout.aligned_rows && !layout.aligned_columns;
-    return is_misaligned ? plan_operand(shape, layout, rows, true, false, false) : OperandPlan{};
-  };
-  plan.a = copy_of(shape.a, shape.m);
-  plan.b = copy_of(shape.b, shape.n);
-  if (shape.gated) plan.up = copy_of(shape.up, shape.n);
-  return plan;
-}
-
-// Its tiles take so long that splitting K also pays where it evens out a few rounds of them.
-void add_fma(const Candidates& candidates, const GemmPlan& plan) {
-  constexpr std::int64_t kLongSum = 1024, kFewRounds = 3;
-  const FmaTile& tile = kFmaTiles[plan.tile];
-  const int resident = tile.resident(candidates.shape.dtype);
-  candidates.add_tiled(plan, tile.k, resident);
-  const std::int64_t rounds =
-      count_ctas(plan, candidates.shape) / resident / candidates.target.sm_count;
-  if (rounds == 0 || rounds >= kFewRounds || candidates.shape.k < kLongSum) return;
-  for (const int splits : {2, 3}) candidates.add_split(plan, splits, tile.k);
-}
-
-void list_fma(const Candidates& candidates) {
-  constexpr std::int64_t kWorthCopying = 128;  // how often each value must be used
-  const GemmShape& shape = candidates.shape;
-  const bool may_copy =
-      shape.dtype == DType::Float32 && std::min({shape.m, shape.n, shape.k}) >= kWorthCopying;
-  for (int index = 0; index < std::ssize(kFmaTiles); ++index) {
-    const FmaTile& tile = kFmaTiles[index];
-    if (!tile.fits(shape.dtype)) continue;
-    const GemmPlan plan{
-        .family = GemmFamily::Fma,
-        .tile = index,
-        .tile_m = tile.m,
-        .tile_n = tile.n,
-        .stages = 2,
-        .shared_bytes = static_cast<std::size_t>(tile.shared_elements()) * shape.sum_bytes()};
-    add_fma(candidates, plan);
-    if (!may_copy || tile.slices > 1) continue;
-    const GemmPlan staged = with_aligned_operands(plan, shape);
-    if (staged.scratch_bytes() > 0) add_fma(candidates, staged);
-  }
-}
-
-// Enough CTAs to keep memory busy, provided that each thread has a few loads to make.
-std::int64_t gemv_splits(const GemmShape& shape, int lanes, std::int64_t ctas,
-                         const Target& target) {
-  if (shape.b.along_rows) {
-    const int per_load = shape.b.aligned_rows ? 16 / size_of(shape.dtype) : 2;
-    return std::min(6 * target.sm_count / ctas, shape.k / (16 * lanes * per_load));
-  }
-  // The second kernel costs as much as a few trips to memory.
-  const int loads_at_once = shape.b.aligned_columns ? 8 : 4;
-  const std::int64_t trips = shape.k / (loads_at_once * kGemvThreads / lanes);
-  return trips < 4 ? 1 : std::min(3 * target.sm_count / ctas, trips);
-}
-
-void list_gemv(const Candidates& candidates) {
-  const GemmShape& shape = candidates.shape;
-  if (shape.m != 1) return;
-  const int bytes = size_of(shape.dtype);
-  const bool along_k = shape.b.along_rows;
-  int lanes = gemv_lanes(along_k ? shape.k : shape.n, bytes);
-  // A small matrix that runs along n is cut into narrower strips, for more CTAs with less to do.
-  const auto most_ctas = [&] {
-    return ceil_div(shape.n * bytes, 16 * lanes) * shape.batch * ceil_div(shape.k, kGemvBlock);
-  };
-  while (!along_k && lanes > 2 && most_ctas() < 2 * std::int64_t{candidates.target.sm_count})
-    lanes /= 2;
-  // And where rows are few and long, several warps share each.
-  const int per_load = shape.b.aligned_rows ? 16 / bytes : 1;
-  while (along_k && lanes < kGemvThreads && shape.k > std::int64_t{8} * lanes * per_load &&
-         shape.n * shape.batch * lanes <
-             std::int64_t{2} * kGemvThreads * candidates.target.sm_count) {
-    lanes *= 2;
-  }
-  const int outputs = along_k ? kGemvThreads / lanes : lanes * 16 / bytes;
-  const GemmPlan plan{.family = GemmFamily::Gemv,
-                      .tile_m = 1,
-                      .tile_n = shape.gated ? 2 * outputs : outputs,
-                      .b = {along_k ? Major::K : Major::MN}};
-
-  constexpr std::int64_t kMostSplits = 1024;
-  const std::int64_t splits =
-      std::min(gemv_splits(shape, lanes, count_ctas(plan, shape), candidates.target), kMostSplits);
-  candidates.add_split(plan, shape.gated ? 1 : std::max(splits, shape.k / kMostIn32Bits + 1),
-                       kGemvBlock);
-}
-
-void list_direct(const Candidates& candidates) {
-  for (const int width : {1, kDirectWidth}) {
-    const GemmPlan plan{.family = GemmFamily::Direct, .tile_m = 1, .tile_n = width};
-    candidates.add(plan, estimate_cycles(plan, candidates.shape, candidates.target));
   }
 }
 

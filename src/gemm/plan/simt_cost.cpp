@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "gemm/plan/cost_model.hpp"
+#include "gemm/plan/fma_tiles.hpp"
 
 namespace tilewright::ops {
 namespace {

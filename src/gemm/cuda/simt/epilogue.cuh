@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gemm/cuda/epilogue.cuh"
+#include "gemm/plan/fma_tiles.hpp"
 #include "gemm/plan/plan.hpp"
 
 namespace tilewright::gpu::simt {
