@@ -19,7 +19,14 @@ using attn::Problem;
 using attn::row_at;
 
 constexpr int kFewRows = 16, kBandRows = 128;
-constexpr std::int64_t kScoresPerThread = 1 << 16, kProductsPerThread = 1 << 18;
+constexpr int kKeysAhead = 8;  // the weights of a layer push its cache out to memory
+constexpr std::int64_t kScoresPerThread = 1 << 16;
+
+// Between a model's layers in 16 bits our threads are awake. In float32 OpenBLAS's hold the cores.
+std::int64_t products_per_thread(DType dtype) {
+  static const int kTuned = std::getenv("TW_ATTEND") ? std::atoi(std::getenv("TW_ATTEND")) : 11;
+  return is_half(dtype) ? 1 << kTuned : 1 << 18;
+}
 
 // Separate sums, as the compiler may not reorder one.
 template <class F>
@@ -72,7 +79,11 @@ class KvHead {
     std::vector<F> widened(size_);
     const auto read = [&](const Matrix& matrix, int key) -> const F* {
       if constexpr (std::is_same_v<T, F>) return cached(matrix, key);
-      widen(cached(matrix, key), widened.data(), size_);
+      if constexpr (std::is_same_v<T, BFloat16>) {  // a shift, which costs less than a call
+        std::copy_n(cached(matrix, key), size_, widened.data());
+      } else {
+        widen(cached(matrix, key), widened.data(), size_);
+      }
       return widened.data();
     };
     const KeyRange keys = seen_by(0, rows_);
@@ -81,6 +92,7 @@ class KvHead {
     scores_.resize(rows_ * count);
     vectorized([&] {
       for (int i = 0; i < count; ++i) {
+        if (i + kKeysAhead < count) prefetch(problem_.k, keys.begin + i + kKeysAhead);
         const F* key = read(problem_.k, keys.begin + i);
         for (int row = 0; row < rows_; ++row) {
           scores_[row * count + i] = dot(&band_[row * size_], key, size_);
@@ -91,6 +103,7 @@ class KvHead {
     std::ranges::fill(band_, F{0});
     vectorized([&, size = size_] {
       for (int i = 0; i < count; ++i) {
+        if (i + kKeysAhead < count) prefetch(problem_.v, keys.begin + i + kKeysAhead);
         const F* value = read(problem_.v, keys.begin + i);
         for (int row = 0; row < rows_; ++row) {
           const F weight = scores_[row * count + i];
@@ -131,6 +144,11 @@ class KvHead {
   const T* cached(const Matrix& matrix, int key) const {
     return row_at<T>(matrix, problem_.outer_of(sequence_, key), head_,
                      problem_.row_of(sequence_, key));
+  }
+
+  void prefetch(const Matrix& matrix, int key) const {
+    const T* row = cached(matrix, key);
+    for (int column = 0; column < size_; column += 64 / sizeof(T)) __builtin_prefetch(row + column);
   }
 
   KeyRange seen_by(int first, int rows) const {
@@ -194,11 +212,13 @@ void attend(const Problem& problem) {
   const std::int64_t products =
       std::int64_t{problem.sequence(0).keys + 1} * problem.group() * problem.head_size;
   with_floating_type(problem.dtype, [&]<class T>(T) {
-    parallel_for(heads, ceil_div(kProductsPerThread, products), [&](auto begin, auto end) {
-      for (auto index = begin; index < end; ++index) {
-        if (KvHead<T> head(problem, index); head.rows() <= kFewRows) head.attend_in_place();
-      }
-    });
+    parallel_for(heads, ceil_div(products_per_thread(problem.dtype), products),
+                 [&](auto begin, auto end) {
+                   for (auto index = begin; index < end; ++index) {
+                     if (KvHead<T> head(problem, index); head.rows() <= kFewRows)
+                       head.attend_in_place();
+                   }
+                 });
     for (std::int64_t index = 0; index < heads; ++index) {
       if (KvHead<T> head(problem, index); head.rows() > kFewRows) head.attend_by_blas();
     }

@@ -1,5 +1,7 @@
 #include "gemm/cpu/few_rows.hpp"
 
+#include <algorithm>
+
 #include "cpu/parallel.hpp"
 #include "tilewright/memory.hpp"
 
@@ -16,9 +18,18 @@ namespace {
 using avx2::kLanes, avx2::kStep;
 using formats::Place, formats::QuantizedMatrices;
 
-constexpr std::int64_t kWeightsPerThread = 1 << 17;
-constexpr int kRowsAtOnce = 4;        // whose sums stay in registers beside a reader's own
-constexpr int kPrefetchBytes = 2048;  // the hardware's prefetch stops at the end of each page
+int tuned(const char* name, int value) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::atoi(text) : value;
+}
+const int kFar = tuned("TW_FAR", 0);
+
+// Small, so that the least of a small model's layers still divides evenly among many threads.
+const std::int64_t kWeightsPerThread = tuned("TW_GRAIN", 1 << 13);
+constexpr std::int64_t kCachedWeights = 1 << 15;
+constexpr int kRowsAtOnce = 4;  // whose sums stay in registers beside a reader's own
+const int kPrefetchBytes =
+    tuned("TW_NEAR", 2048);  // the hardware's prefetch stops at the end of each page
 constexpr int kCacheLine = 64;
 
 template <DType kDType>
@@ -90,13 +101,19 @@ struct Product {
 template <class Reader, int kRows>
 TW_TARGET_AVX2 void multiply_rows(const Product& product, int first, std::int64_t begin,
                                   std::int64_t end) {
+  const int far = kFar, near = kPrefetchBytes;
   for (std::int64_t index = begin; index < end; ++index) {
     Reader reader(product.weights, {0, product.window.row + index, product.window.col});
     Sums<kRows> sums{product.x + first * product.steps * kStep};
     for (std::int64_t step = product.steps; step > 0; --step, sums.x += kRows * kStep) {
-      const auto* ahead = static_cast<const char*>(reader.address()) + kPrefetchBytes;
+      const auto* ahead = static_cast<const char*>(reader.address()) + near;
       __builtin_prefetch(ahead);
       if constexpr (Reader::kStepBytes > kCacheLine) __builtin_prefetch(ahead + kCacheLine);
+      if (far != 0) {
+        __builtin_prefetch(ahead + far, 0, 2);
+        if constexpr (Reader::kStepBytes > kCacheLine)
+          __builtin_prefetch(ahead + far + kCacheLine, 0, 2);
+      }
       reader.read(sums);
     }
 #pragma GCC unroll 4
@@ -117,14 +134,22 @@ void for_each_slab(int rows, const Body& body) {
   if (rows % 2 != 0) body(rows - 1, std::integral_constant<int, 1>{});
 }
 
-void pack(const Panel<float>& a, std::int64_t steps, const std::array<std::uint8_t, kStep>& cols,
-          float* x) {
+template <class Order>
+void pack(const Panel<float>& a, std::int64_t steps, float* x) {
   const std::int64_t col_stride = a.col_stride(), row_stride = a.transposed().col_stride();
   for_each_slab(a.rows, [&](int first, int count) {
     for (std::int64_t step = 0; step < steps; ++step) {
       for (int row = first; row < first + count; ++row) {
         const float* from = a.data + row * row_stride + step * kStep * col_stride;
-        for (const int col : cols) *x++ = from[col * col_stride];
+        if (col_stride == 1) {  // constant offsets, which become shuffles
+          float step_of_row[kStep];
+          std::copy_n(from, kStep, step_of_row);
+#pragma GCC unroll 64
+          for (int i = 0; i < kStep; ++i) *x++ = step_of_row[Order::col_of(i / kLanes, i % kLanes)];
+        } else {
+          for (int i = 0; i < kStep; ++i)
+            *x++ = from[Order::col_of(i / kLanes, i % kLanes) * col_stride];
+        }
       }
     }
   });
@@ -135,15 +160,10 @@ void multiply_steps(const Panel<float>& a, Product product) {
   const Buffer memory(product.steps * a.rows * kStep * sizeof(float), Device::cpu(), {});
   auto* x = reinterpret_cast<float*>(memory.data());
   product.x = x;
-  static constexpr auto kCols = [] {
-    std::array<std::uint8_t, kStep> cols{};
-    for (int i = 0; i < kStep; ++i) cols[i] = Reader::Order::col_of(i / kLanes, i % kLanes);
-    return cols;
-  }();
-  pack(a, product.steps, kCols, x);
+  pack<typename Reader::Order>(a, product.steps, x);
 
   // Further rows of x come back to weights that are still in the cache.
-  const std::int64_t cached = ceil_div(kWeightsPerThread / 4, product.window.cols);
+  const std::int64_t cached = ceil_div(kCachedWeights, product.window.cols);
   const std::int64_t grain = ceil_div(kWeightsPerThread / ceil_div(a.rows, 2), product.window.cols);
   parallel_for(product.window.rows, grain, [&](std::int64_t begin, std::int64_t end) {
     for (; begin < end; begin += cached) {
@@ -185,7 +205,7 @@ void multiply_few_rows(const Panel<float>& a, const Matrix& weights, DType dtype
   const std::int64_t done = window.cols - left;
   const Panel<float> rest{a.data + done * a.col_stride(), a.rows, left, a.pitch, a.by_columns};
   parallel_for(
-      ceil_div(window.rows, kRows), kWeightsPerThread / kRows / kStep, [&](auto begin, auto end) {
+      ceil_div(window.rows, kRows), kCachedWeights / kRows / kStep, [&](auto begin, auto end) {
         float buffer[kRows * kStep];
         for (std::int64_t first = begin * kRows; first < end * kRows; first += kRows) {
           const auto rows = static_cast<int>(std::min<std::int64_t>(kRows, window.rows - first));

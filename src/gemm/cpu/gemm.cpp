@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "cpu/parallel.hpp"
+#include "cpu/vectorize.hpp"
 #include "gemm/cpu/few_rows.hpp"
 #include "gemm/cpu/panel.hpp"
 #include "math/activation.hpp"
@@ -233,9 +234,12 @@ class TileWorker {
 
   void activate_all(T* values, std::int64_t count) const {
     with_activation(problem_.epilogue.activation, [=](auto kind) {
-      for (std::int64_t index = 0; index < count; ++index) {
-        values[index] = activate<decltype(kind)::value>(values[index]);
-      }
+      const auto loop = [=] {
+        for (std::int64_t index = 0; index < count; ++index)
+          values[index] = activate<decltype(kind)::value>(values[index]);
+      };
+      if constexpr (std::is_same_v<T, float>) return vectorized(loop);
+      loop();
     });
   }
 

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <stdexcept>
 #include <thread>
 #include <vector>
 
+#include "cpu/openblas.hpp"
 #include "cpu/parallel.hpp"
 
 namespace tilewright::cpu {
@@ -38,6 +40,25 @@ TEST(ParallelFor, NestsAndRunsOnSeveralThreadsAtOnce) {
   };
   const std::jthread other(nested);
   nested();
+}
+
+// Pauses of every length find the workers spinning, yielding, falling asleep and asleep, and ranges
+// that outlast the caller's put it to sleep too.
+TEST(ParallelFor, LosesNoWakeUp) {
+  const int threads = thread_count();
+  openblas::set_thread_count(6);
+  for (int round = 0; round < 200; ++round) {
+    const std::chrono::microseconds pause(round * 37 % 700);
+    std::this_thread::sleep_for(pause);
+    std::atomic<std::int64_t> done = 0;
+    parallel_for(2 + round % 7, 1, [&](std::int64_t begin, std::int64_t end) {
+      std::this_thread::sleep_for(begin == 0 ? pause / 8 : pause);
+      done += end - begin;
+    });
+    EXPECT_EQ(done, 2 + round % 7);
+    EXPECT_TRUE(covers_once(round * 5, 1 + round % 9));
+  }
+  openblas::set_thread_count(threads);
 }
 
 TEST(ParallelFor, PassesAnExceptionOnAndWorksAfterIt) {
