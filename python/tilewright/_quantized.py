@@ -20,12 +20,22 @@ _IndexItem = SupportsIndex | slice | EllipsisType
 class QuantizedTensor:
     """Matrices [..., N, K] whose values are code * block scale * global scale.
 
-    `format` is "nvfp4", "mxfp4", "fp8" or "int4". `packed` is uint8 [..., N, K / 2], with the even
-    k in the low nibble; in FP8 it is E4M3 or its bytes, [..., N, K]. `scales` has an entry for each
-    `block`, which is as for `quantize`. INT4 may have uint8 `zero_points` of the same shape, which
-    are subtracted from its codes; without them, 8 is. `global_scale` is a float, or float32 [...].
-    So is `input_scale`, the scale that was calibrated for this weight's input.
-    The arrays are shared, not copied. A part may be replaced: each op checks them all again.
+    The arrays are shared, not copied. Each argument is also an attribute, and may be replaced: each
+    op checks them all again. It can be pickled if its arrays can, and has a `shape`, an `ndim` and
+    a `device`.
+
+    Args:
+        packed: The codes, as uint8 [..., N, K / 2] with the even k in the low nibble. In FP8 they
+            are E4M3 or its bytes, [..., N, K].
+        scales: One for each block, [..., blocks along N, blocks along K]. Those that are E4M3 or
+            E8M0 may have that dtype, or be its bytes.
+        global_scale: A positive, finite float, or float32 that broadcasts to [...], which is not
+            read to check it. Outside NVFP4 it is usually 1.
+        input_scale: Likewise, the scale that was calibrated for this weight's input.
+        format: "nvfp4", "mxfp4", "fp8" or "int4".
+        block: As for `quantize`.
+        zero_points: INT4's code for 0 in each block: uint8 from 0 to 16, in the shape of `scales`.
+            Without them it is 8.
     """
 
     __slots__ = (
@@ -75,15 +85,22 @@ class QuantizedTensor:
         layout: Layout | None = None,
         config: Any = None,
     ) -> QuantizedTensor:
-        """The weight of the layer `prefix`, from NVIDIA ModelOpt, compressed-tensors, GPTQ, AWQ,
-        ComfyUI, or the FP8 and MXFP4 files of DeepSeek, Qwen and gpt-oss.
+        """The weight of one layer of a quantized checkpoint.
 
-        `config` is the checkpoint's `quantization_config`, which is needed wherever the tensors
-        leave their meaning open. By default the weight goes to the GPU if there is one.
+        It reads NVIDIA ModelOpt, compressed-tensors, GPTQ, AWQ, ComfyUI, and the FP8 and MXFP4
+        files of DeepSeek, Qwen and gpt-oss. A tensor that is missing or misshapen, a bad global
+        scale, and anything that cannot be applied are each a ValueError that names it.
 
-        `layout` is for NVFP4: "linear", "swizzled" (scales in 128x4 tiles) or "comfyui" (those, and
-        the even k in the high nibble). By default it is what the file says, or "linear" if the file
-        has no mark.
+        Args:
+            tensors: Any mapping of names to arrays. Each call reads all the names of a dict. The
+                mapping of `load_safetensors` is indexed once, and has the file's header too.
+            prefix: The layer's name, such as "model.layers.0.mlp.up_proj".
+            device: By default the GPU if there is one.
+            layout: For NVFP4: "linear", "swizzled" (scales in 128x4 tiles) or "comfyui" (those, and
+                the even k in the high nibble). By default it is what the file says, or "linear" if
+                the file has no mark.
+            config: The `quantization_config` of config.json, or ModelOpt's hf_quant_config.json. It
+                is needed wherever the tensors leave their meaning open.
         """
         try:
             weight = read_weight(tensors, prefix, layout, config)
@@ -119,7 +136,11 @@ class QuantizedTensor:
 
     @classmethod
     def stack(cls, experts: Iterable[QuantizedTensor]) -> QuantizedTensor:
-        """Copies matrices of one shape into a bank [E, ...], in which each keeps its scales."""
+        """Copies matrices of one shape into a bank [E, ...], in which each keeps its scales.
+
+        They must be quantized alike: one format, block and dtype of scales, and zero points in all
+        or none.
+        """
         import numpy as np
 
         parts = list(experts)
@@ -194,7 +215,10 @@ class QuantizedTensor:
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: _IndexItem | tuple[_IndexItem, ...]) -> QuantizedTensor:
-        """A view of some matrices or rows: integers and slices, on any axis but the last."""
+        """A view of some matrices or rows: integers and slices, on any axis but the last.
+
+        Rows that cut across blocks of 128 x 128 get a copy of the scales, in blocks of (1, 128).
+        """
         items = _index_items(index if isinstance(index, tuple) else (index,), self.shape)
         scales, block, of_scales = self.scales, self.block, items
         if items and block == "tensor":

@@ -38,7 +38,7 @@ _contexts_lock = threading.RLock()
 
 
 class ContextStats(NamedTuple):
-    """Sizes are in bytes."""
+    """`(used_vram, peak_vram, max_vram, sm_count)`. Sizes are in bytes."""
 
     used_vram: int
     peak_vram: int
@@ -47,10 +47,11 @@ class ContextStats(NamedTuple):
 
 
 class ExecutionContext:
-    """Made by `create_context` alone.
+    """A tenant of a device, made by `create_context`. It has a `name`, `priority` and `device`.
 
     Inside `with context:`, this thread's tw.Array memory, scratch and graphs count against its
-    budget, and their ops use its stream and SMs.
+    budget, their ops use its stream and SMs, and its device is the default. That belongs to a
+    thread, so do not hold it across an `await`: use `run`.
     """
 
     def __init__(self, name: str, priority: str, native: _core._Context) -> None:
@@ -65,7 +66,9 @@ class ExecutionContext:
     def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
         """Calls `fn` in the context, on its own thread, after what was submitted before.
 
-        The future completes when the GPU work of `fn` has. It runs under the caller's `use_tier`.
+        The future completes when the GPU work of `fn` has. It runs under the caller's `use_tier`
+        and context variables. An `async def` is a TypeError. A task that waits for a later task of
+        its own context waits for ever.
         """
         self._check_alive("submit")
         if not callable(fn):
@@ -100,6 +103,7 @@ class ExecutionContext:
         self._native.synchronize()
 
     def stats(self) -> ContextStats:
+        """Its memory and its SMs."""
         return ContextStats(*self._native.stats())
 
     def __enter__(self) -> ExecutionContext:
@@ -143,10 +147,19 @@ def create_context(
     sm_share: float | None = None,
     device: object = None,
 ) -> ExecutionContext:
-    """A context on `device`, by default the GPU if there is one.
+    """A new context. A name that is taken is a ValueError.
 
-    `max_vram` is in bytes, and 0 is no limit. `sm_share` is a fraction of the SMs that no other
-    share has, rounded down to the hardware's granule.
+    Args:
+        max_vram: A budget in bytes, for arrays, scratch and graphs; 0 is no limit. `KB`, `MB` and
+            `GB` are powers of 1024. Its pool keeps up to 32 MiB more for reuse.
+        priority: CUDA's stream priority 0, -1 or -2. Work outside any context has 0.
+        sm_share: A fraction of the SMs that no other share has. It is rounded down to whole groups,
+            of 8 SMs from Hopper on and 4 before, and gets at least one. SMs that make no group go
+            to a share that finds too few groups left. Shares that add up to more than 1, or
+            outnumber the groups, are a ValueError. Without CUDA 12.5, in the driver and in the
+            build, it is a CudaError.
+        device: By default the GPU if there is one. On the CPU, `priority` and `sm_share` are
+            checked and have no effect.
     """
     if not isinstance(name, str):
         raise TypeError(f"create_context: name is {name!r}; expected a str")
@@ -168,17 +181,21 @@ def _find(op: str, name: str) -> ExecutionContext:
 
 
 def get_context(name: str) -> ExecutionContext:
+    """The context of that name. An unknown one is a ValueError."""
     return _find("get_context", name)
 
 
 def list_contexts() -> list[str]:
-    """Their names, oldest first."""
+    """The contexts' names, oldest first."""
     with _contexts_lock:
         return list(_contexts)
 
 
 def destroy_context(name: str | ExecutionContext) -> None:
-    """Waits for what was submitted, then frees its name and its SMs. Its arrays stay valid."""
+    """Waits for what was submitted, then frees its name and its SMs.
+
+    Its arrays and models stay usable. Entering it or submitting to it is then a RuntimeError.
+    """
     with _contexts_lock:
         if isinstance(name, ExecutionContext):
             name._check_alive("destroy_context")
@@ -189,7 +206,7 @@ def destroy_context(name: str | ExecutionContext) -> None:
 
 
 def stats() -> dict[str, ContextStats]:
-    """Each context's, by name."""
+    """Each context's statistics, by name."""
     with _contexts_lock:
         return {name: context.stats() for name, context in _contexts.items()}
 

@@ -12,7 +12,7 @@ from tilewright.linalg._lists import call_on_each
 
 
 class CholeskyResult(NamedTuple):
-    """Two arrays of the operand's library."""
+    """`(L, info)`, from `cholesky_ex`."""
 
     L: Any
     info: Any
@@ -30,9 +30,11 @@ def cholesky(a: Sequence[ArrayT], *, upper: bool = False) -> list[ArrayT]: ...
 def cholesky(a: ArrayT | Sequence[ArrayT], *, upper: bool = False) -> ArrayT | list[ArrayT]:
     """The lower triangular L with a [..., n, n] = L @ L.T, or with `upper` its transpose.
 
-    Only that triangle of a is read. It waits for the device, and raises LinAlgError if a matrix is
-    not positive definite. While a graph is captured it cannot, and that matrix's L is NaN. A list
-    of matrices gives a list of factors.
+    Only that triangle of a is read, and the factor has zeros in the other. L is column-major, and
+    its transpose row-major. A list of matrices gives a list of factors.
+
+    It waits for the device, and raises LinAlgError at a pivot that is not a positive, finite
+    number. While a graph is captured it cannot, and that matrix's L is NaN.
 
     >>> tw.linalg.cholesky(np.float32([[4, 2], [2, 10]]))
     array([[2., 0.],
@@ -66,7 +68,9 @@ def _solve_axes(b: Any, **_: Any) -> Axes:
 
 @op(_solve_axes, autocast="float32")
 def cholesky_solve(b: ArrayT, L: Operand, upper: bool = False) -> ArrayT:
-    """The x with a @ x = b, given the Cholesky factor of a. A 1-D b is a vector.
+    """The x with a @ x = b, given the Cholesky factor of a. x is column-major.
+
+    b is [..., n, p], or a vector if it is 1-D. Only the named triangle of L is read.
 
     >>> tw.linalg.cholesky_solve(np.float32([8, 22]), np.float32([[2, 0], [1, 3]]))
     array([1., 2.], dtype=float32)
@@ -76,7 +80,7 @@ def cholesky_solve(b: ArrayT, L: Operand, upper: bool = False) -> ArrayT:
 
 @op(Axes("...nn -> ...nn:F", BATCH), autocast="float32")
 def cholesky_inverse(L: ArrayT, upper: bool = False) -> ArrayT:
-    """The inverse of a, given its Cholesky factor. It is exactly symmetric.
+    """The inverse of a, given its Cholesky factor. It is exactly symmetric, and column-major.
 
     >>> tw.linalg.cholesky_inverse(np.float32([[1, 0], [1, 1]]))
     array([[ 2., -1.],

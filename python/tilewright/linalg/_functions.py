@@ -12,7 +12,7 @@ from tilewright.linalg._lists import call_on_each
 
 
 class PolarResult(NamedTuple):
-    """Two arrays of the operand's library."""
+    """`(U, H)`, from `polar`."""
 
     U: Any
     H: Any
@@ -24,10 +24,10 @@ def polar(a: Operand) -> PolarResult: ...
 def polar(a: Sequence[Operand]) -> list[PolarResult]: ...
 @op(Axes("...mn -> ...mn, ...nn", BATCH), autocast="float32")
 def polar(a: Operand | Sequence[Operand]) -> PolarResult | list[PolarResult]:
-    """a [..., m, n] = U @ H, where H [..., n, n] is symmetric and positive semi-definite.
+    """a [..., m, n] = U @ H, where H [..., n, n] is positive semi-definite and exactly symmetric.
 
-    U is a nearest matrix to `a` with orthonormal columns, or rows if it is wide, at any rank. A
-    list of matrices gives a list of results.
+    U is a nearest matrix to `a` with orthonormal columns, or rows if it is wide. It is not unique
+    if `a` lacks full rank. A list of matrices gives a list of results.
 
     >>> u, h = tw.linalg.polar(np.float32([[3], [4]]))
     >>> u.T.round(4), h.round(4)
@@ -46,8 +46,12 @@ def spd_power(
 ) -> ArrayT | list[ArrayT]:
     """V @ diag((max(w, 0) + shift) ** p) @ V.T, where w, V = eigh(a). It is exactly symmetric.
 
-    Only the lower triangle is read. If one of those powers is infinite, as with a negative p, a
-    singular matrix and no shift, the result is NaN. A list of matrices gives a list of results.
+    Only the lower triangle is read, and `shift` is not negative. A list of matrices gives a list of
+    results.
+
+    If one of those powers is infinite, as with a negative p, a singular matrix and no shift, the
+    result is NaN. With p = 0 each is 1. Zero eigenvalues come out as rounding errors of either
+    sign, up to about eps times the largest, so for a negative p choose a shift well above that.
 
     >>> tw.linalg.spd_power(np.float32([[5, 4], [4, 5]]), 0.5).round(4)
     array([[2., 1.],
@@ -62,9 +66,10 @@ def pinv(
 ) -> ArrayT:
     """The pseudo-inverse [..., n, m] of a [..., m, n].
 
-    Singular values of up to `atol`, or up to `rtol` times the largest, count as zero. By default
-    rtol is max(m, n) times the dtype's eps, or 0 if atol is positive. With `hermitian`, `a` is
-    symmetric, and only its lower triangle is read.
+    Singular values of up to `atol`, or up to `rtol` times the largest, count as zero. Both are
+    numbers, not arrays, and not negative. By default rtol is max(m, n) times the dtype's eps, or 0
+    if atol is positive. With `hermitian`, `a` is symmetric, only its lower triangle is read, the
+    quicker `eigh` does the work, and the result is exactly symmetric.
 
     >>> tw.linalg.pinv(np.float32([[3], [4]])).round(4)
     array([[0.12, 0.16]], dtype=float32)
@@ -78,7 +83,7 @@ def matrix_rank(
 ) -> ArrayT:
     """How many singular values `pinv` does not count as zero, as int64 [...].
 
-    It is -1 for a matrix that holds a NaN or an infinity.
+    It is -1 for a matrix that holds a NaN or an infinity, or whose norm is past the dtype's range.
 
     >>> tw.linalg.matrix_rank(np.float32([[[1, 2], [0, 0]], [[1, 0], [0, np.nan]]]))
     array([ 1, -1])

@@ -11,14 +11,14 @@ from tilewright._types import ArrayT, Operand
 
 
 class LuFactorResult(NamedTuple):
-    """Two arrays of the operand's library."""
+    """`(LU, pivots)`, from `lu_factor`."""
 
     LU: Any
     pivots: Any
 
 
 class LuFactorExResult(NamedTuple):
-    """Three arrays of the operand's library."""
+    """`(LU, pivots, info)`, from `lu_factor_ex`."""
 
     LU: Any
     pivots: Any
@@ -26,21 +26,21 @@ class LuFactorExResult(NamedTuple):
 
 
 class SolveExResult(NamedTuple):
-    """Two arrays of the operands' library."""
+    """`(result, info)`, from `solve_ex`."""
 
     result: Any
     info: Any
 
 
 class InvExResult(NamedTuple):
-    """Two arrays of the operand's library."""
+    """`(inverse, info)`, from `inv_ex`."""
 
     inverse: Any
     info: Any
 
 
 class SlogdetResult(NamedTuple):
-    """Two arrays of the operand's library."""
+    """`(sign, logabsdet)`, from `slogdet`."""
 
     sign: Any
     logabsdet: Any
@@ -50,9 +50,12 @@ class SlogdetResult(NamedTuple):
 def lu_factor(a: Operand) -> LuFactorResult:
     """a [..., m, n] = P @ L @ U, with row pivoting, in LAPACK's form.
 
-    LU holds U, and below it L without its diagonal of ones. The int32 pivots count from 1: step i
-    swapped rows i and pivots[i]. It waits for the device, and raises LinAlgError if a pivot is
-    exactly zero. While a graph is captured it cannot, and that matrix's LU is NaN.
+    LU is column-major. It holds U, and below it L without its diagonal of ones. A pivot is the
+    first of the largest magnitudes in its column. The int32 pivots [..., min(m, n)] count from 1:
+    step i swapped rows i and pivots[i]. For SciPy's or JAX's, subtract 1.
+
+    It waits for the device, and raises LinAlgError if a pivot is exactly zero. While a graph is
+    captured it cannot, and that matrix's LU is NaN.
 
     >>> tw.linalg.lu_factor(np.float32([[1, 3], [2, 4]])).LU
     array([[2. , 4. ],
@@ -89,7 +92,9 @@ def lu_solve(
 ) -> ArrayT:
     """The x with a @ x = b, or x @ a = b if not `left`, given `lu_factor` of a square a.
 
-    With `adjoint`, a.T takes the place of a. A 1-D b is a vector.
+    With `adjoint`, a.T takes the place of a. A 1-D b is a vector. x is laid out as for `solve`. It
+    never waits, so a pivot outside 1 to n is a ValueError on the CPU, and on a GPU makes that
+    matrix's x NaN.
 
     >>> tw.linalg.lu_solve(np.float32([[2, 4], [0.5, 1]]), np.int32([2, 2]), np.float32([7, 10]))
     array([1., 2.], dtype=float32)
@@ -128,9 +133,11 @@ def _solve_ex_axes(a: Any, b: Any, left: bool, **_: Any) -> Axes:
 def solve(a: ArrayT, b: Operand, *, left: bool = True) -> ArrayT:
     """The x with a @ x = b, or x @ a = b if not `left`, for a [..., n, n].
 
-    If b is 1-D or has the shape a.shape[:-1], it holds vectors, and so does x. It waits for the
-    device, and raises LinAlgError if a matrix is exactly singular. While a graph is captured it
-    cannot, and that matrix's x is NaN.
+    b is [..., n, p], or [..., p, n] if not `left`. If it is 1-D or has the shape a.shape[:-1], it
+    holds vectors, and so does x. x is column-major, or row-major if not `left`.
+
+    It waits for the device, and raises LinAlgError if a matrix is exactly singular. While a graph
+    is captured it cannot, and that matrix's x is NaN.
 
     >>> tw.linalg.solve(np.float32([[1, 3], [2, 4]]), np.float32([7, 10]))
     array([1., 2.], dtype=float32)
@@ -142,6 +149,8 @@ def solve(a: ArrayT, b: Operand, *, left: bool = True) -> ArrayT:
 def solve_ex(a: Operand, b: Operand, *, left: bool = True) -> SolveExResult:
     """`solve` that never waits, and returns `lu_factor_ex`'s `info` instead of raising.
 
+    `info` has the batch axes of a. Where it is not 0, the result is not finite.
+
     >>> tw.linalg.solve_ex(np.float32([[1, 3], [2, 4]]), np.float32([7, 10])).result
     array([1., 2.], dtype=float32)
     """
@@ -150,7 +159,7 @@ def solve_ex(a: Operand, b: Operand, *, left: bool = True) -> SolveExResult:
 
 @op(Axes("...nn -> ...nn:F", BATCH), autocast="float32")
 def inv(a: ArrayT) -> ArrayT:
-    """The inverse of a [..., n, n]. It waits and raises as `solve` does.
+    """The inverse of a [..., n, n], column-major. It waits and raises as `solve` does.
 
     >>> tw.linalg.inv(np.float32([[1, 3], [2, 4]]))
     array([[-2. ,  1.5],
@@ -171,7 +180,7 @@ def inv_ex(a: Operand) -> InvExResult:
 
 @op(Axes("...nn -> ...", BATCH), autocast="float32")
 def det(a: ArrayT) -> ArrayT:
-    """The determinant of a [..., n, n].
+    """The determinant of a [..., n, n]. It overflows only if the result does.
 
     >>> tw.linalg.det(np.float32([[[1, 3], [2, 4]], [[1, 2], [2, 4]]]))
     array([-2.,  0.], dtype=float32)

@@ -12,7 +12,7 @@ from tilewright.linalg._lists import call_on_each
 
 
 class QRResult(NamedTuple):
-    """Two arrays of the operand's library."""
+    """`(Q, R)`, from `qr`."""
 
     Q: Any
     R: Any
@@ -36,8 +36,10 @@ def qr(
     """a [..., m, n] = Q @ R, where Q has orthonormal columns and R is upper triangular.
 
     Q has min(m, n) columns in mode "reduced" and m in mode "complete". In mode "r" it is empty.
-    The default is as accurate as LAPACK; precision="tf32" is faster and rougher. A list of
-    matrices gives a list of results.
+    Both are column-major. There is no pivoting. A list of matrices gives a list of results.
+
+    The default is as accurate as LAPACK. For float32, precision="tf32" allows rougher products
+    where they are faster.
 
     >>> tw.linalg.qr(np.float32([[3, 10], [4, 5], [0, 0]])).R.round(4)
     array([[ -5., -10.],
@@ -50,8 +52,10 @@ def qr(
 def geqrf(a: ArrayT, *, precision: str | None = None) -> tuple[ArrayT, ArrayT]:
     """The QR of a [..., m, n] in LAPACK's compact form, (h, tau).
 
-    h has R on and above its diagonal, and the reflectors' vectors below it. tau [..., min(m, n)]
-    has their scales. `precision` is as for `qr`.
+    h is column-major. It has R on and above its diagonal, and the reflectors' vectors below it. tau
+    [..., min(m, n)] has their scales. A column that is already zero below the diagonal gets a tau
+    of 0. Otherwise R[j, j] has the opposite sign to the entry that it replaces. `precision` is as
+    for `qr`.
 
     >>> h, tau = tw.linalg.geqrf(np.float32([[3], [4]]))
     >>> h.T, tau
@@ -62,7 +66,9 @@ def geqrf(a: ArrayT, *, precision: str | None = None) -> tuple[ArrayT, ArrayT]:
 
 @op(Axes("...mn, ...t -> ...mk:F", BATCH), autocast="float32")
 def householder_product(h: ArrayT, tau: Operand) -> ArrayT:
-    """The first min(m, n) columns of the Q that geqrf's results describe.
+    """The first min(m, n) columns of the Q that geqrf's results describe, column-major.
+
+    `tau` may hold fewer than min(m, n) scales.
 
     >>> h, tau = tw.linalg.geqrf(np.float32([[3], [4]]))
     >>> tw.linalg.householder_product(h, tau).round(4)
@@ -81,6 +87,8 @@ def ormqr(
     h: ArrayT, tau: Operand, c: Operand, left: bool = True, transpose: bool = False
 ) -> ArrayT:
     """Q @ c, or c @ Q if not `left`, without forming Q [..., m, m]. `transpose` takes Q.T instead.
+
+    The result is column-major, or row-major if not `left`.
 
     >>> h, tau = tw.linalg.geqrf(np.float32([[3], [4]]))
     >>> tw.linalg.ormqr(h, tau, np.float32([[5], [0]]), transpose=True).round(4)

@@ -12,14 +12,14 @@ from tilewright.linalg._lists import call_on_each
 
 
 class EighResult(NamedTuple):
-    """Two arrays of the operand's library."""
+    """`(eigenvalues, eigenvectors)`, from `eigh`."""
 
     eigenvalues: Any
     eigenvectors: Any
 
 
 class SVDResult(NamedTuple):
-    """Three arrays of the operand's library."""
+    """`(U, S, Vh)`, from `svd`."""
 
     U: Any
     S: Any
@@ -34,8 +34,9 @@ def eigh(a: Sequence[Operand], UPLO: str = "L") -> list[EighResult]: ...
 def eigh(a: Operand | Sequence[Operand], UPLO: str = "L") -> EighResult | list[EighResult]:
     """The ascending eigenvalues of a symmetric a [..., n, n], and its eigenvectors as columns.
 
-    Only the lower triangle is read, or with UPLO="U" the upper. A list of matrices gives a list of
-    results.
+    Only the lower triangle is read, or with UPLO="U" the upper. The vectors are column-major. Their
+    signs are arbitrary, and so is the basis for a repeated value. A list of matrices gives a list
+    of results.
 
     >>> w, v = tw.linalg.eigh(np.float32([[5, 0], [0, 2]]))
     >>> w, abs(v[:, 0])
@@ -46,7 +47,7 @@ def eigh(a: Operand | Sequence[Operand], UPLO: str = "L") -> EighResult | list[E
 
 @op(Axes("...nn -> ...n", BATCH), autocast="float32")
 def eigvalsh(a: ArrayT, UPLO: str = "L") -> ArrayT:
-    """The eigenvalues that `eigh` finds, without the work for its vectors.
+    """The eigenvalues that `eigh` finds, but for rounding errors, without the work for vectors.
 
     >>> tw.linalg.eigvalsh(np.float32([[2, 1], [1, 2]])).round(4)
     array([1., 3.], dtype=float32)
@@ -67,8 +68,9 @@ def svd(a: Sequence[Operand], full_matrices: bool = True) -> list[SVDResult]: ..
 def svd(a: Operand | Sequence[Operand], full_matrices: bool = True) -> SVDResult | list[SVDResult]:
     """a [..., m, n] = U @ diag(S) @ Vh, where S [..., min(m, n)] descends.
 
-    U's columns and Vh's rows are orthonormal at any rank. With `full_matrices` both are square, and
-    otherwise there are min(m, n) of each. A list of matrices gives a list of results.
+    U's columns and Vh's rows are orthonormal at any rank. With `full_matrices` both are square (the
+    identity, if `a` is empty), and otherwise there are min(m, n) of each. U is column-major. Signs
+    are arbitrary, as for `eigh`. A list of matrices gives a list of results.
 
     >>> u, s, vh = tw.linalg.svd(np.float32([[0, 2], [3, 0], [0, 0]]), full_matrices=False)
     >>> u.shape, s, vh.shape
@@ -79,7 +81,7 @@ def svd(a: Operand | Sequence[Operand], full_matrices: bool = True) -> SVDResult
 
 @op(Axes("...mn -> ...k", BATCH), autocast="float32")
 def svdvals(a: ArrayT) -> ArrayT:
-    """The singular values that `svd` finds, without its vectors.
+    """The singular values that `svd` finds, but for rounding errors, without its vectors.
 
     >>> tw.linalg.svdvals(np.float32([[3, 0], [4, 0]])).round(4)
     array([5., 0.], dtype=float32)

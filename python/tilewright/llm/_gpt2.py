@@ -27,7 +27,13 @@ class _WithAnyHeads(Gpt2):
 
 
 class GPT2Model(Model):
-    """It shares no prefixes between calls, so a result does not depend on the calls before it."""
+    """A `Model` for GPT-2 alone, whose `config` is a `GPT2Config`.
+
+    It shares no prefixes between calls, so a call that runs alone gives the same ids each time, on
+    the same device and tier. Names may begin with "transformer.". Attention masks and the heads of
+    other tasks, such as `score.weight`, are ignored. The original checkpoints are float32: on a GPU
+    ask for dtype="float16", since the 16-bit dtypes have the fastest kernels.
+    """
 
     config: GPT2Config
 

@@ -10,7 +10,10 @@ from tilewright import ops
 
 @dataclass(eq=False, repr=False)
 class Linear:
-    """x @ weight.T + bias. `weight` is [out, in], and may be a QuantizedTensor."""
+    """x @ weight.T + bias. `weight` is [out, in], and may be a QuantizedTensor.
+
+    Like the other layers, it holds arrays of any library and copies nothing.
+    """
 
     weight: Any
     bias: Any = None
@@ -31,6 +34,7 @@ class Linear:
         return int(self.weight.shape[0])
 
     def __call__(self, x: Any, *, activation: str | None = None, residual: Any = None) -> Any:
+        """`activation` and `residual` are as for `tw.linear`."""
         return ops.linear(x, self.weight, self.bias, activation=activation, residual=residual)
 
     def __repr__(self) -> str:
@@ -76,6 +80,7 @@ class MLP:
         _check_shape("MLP: proj_weight", proj_weight, expected)
 
     def __call__(self, x: Any, *, residual: Any = None) -> Any:
+        """`residual` is added to the result."""
         return self.c_proj(self.c_fc(x, activation=self.activation), residual=residual)
 
     def __repr__(self) -> str:

@@ -32,9 +32,11 @@ _UNINTERRUPTED_SECONDS = 0.05
 
 
 class Model:
-    """A decoder of any family. Calls from several threads join one running batch.
+    """A language model of any family. `from_pretrained` is the usual way to make one.
 
-    It runs in the scheduler context that loaded it, whoever calls it.
+    Calls from several threads join one running batch. It runs in the scheduler context that loaded
+    it, whoever calls it. It has a `config`, `dtype`, `device`, `vocab_size`, `context_length`,
+    `weight_bytes` and `eos_token_ids`.
     """
 
     config: Any
@@ -52,8 +54,13 @@ class Model:
         generation_config: Mapping[str, Any] | None = None,
         cache_tokens: int | None = None,
     ) -> None:
-        """`config` is what config.json holds. The weights are copied from `tensors`, which has a
-        checkpoint's names and shapes. The options are those of `from_pretrained`."""
+        """`config` is what config.json holds, and the options are those of `from_pretrained`.
+
+        The weights are copied from `tensors`, which has a checkpoint's names and shapes, as a
+        PyTorch state dict does. Names may lack the prefix "model.". Experts may have tensors of
+        their own, or share `gate_up_proj` and `down_proj`. The head is the embedding itself unless
+        `lm_head.weight` differs from it; if they are tied, either serves as both.
+        """
         if not isinstance(config, Mapping):
             raise TypeError(
                 f"Model: config is a {type(config).__name__}; expected a dict, as in config.json"
@@ -79,12 +86,27 @@ class Model:
     ) -> Model:
         """From a folder with config.json and safetensors weights, or a model on the hub.
 
-        `device=None` is the GPU if there is one. `dtype=None` is float32 on the CPU, and on a GPU
-        the checkpoint's own. `quantize` names a format for the dense linear layers.
-        `quantize_activations` says whether FP8 layers round large inputs to FP8; by default they
-        do if the checkpoint was made for that. `layout` is that of NVFP4 weights, as for
-        `QuantizedTensor.from_checkpoint`. `generation_config` has settings that replace those of
-        generation_config.json. `cache_tokens` limits the KV cache, which otherwise grows as needed.
+        Args:
+            dtype: float32, float16 or bfloat16, for dense weights, activations and the cache. By
+                default it is float32 on the CPU, and on a GPU the checkpoint's. Quantized weights
+                on a GPU need 16 bits, so there float32 becomes bfloat16, or float16 in GPT-2. Sums,
+                softmax and logits are always float32.
+            device: By default the GPU if there is one.
+            quantize: "nvfp4", "mxfp4", "fp8" or "int4": rounds each linear layer while it loads, as
+                `tilewright quantize` would. Embeddings, the head, routers, and layers whose inputs
+                make no whole blocks stay dense.
+            quantize_activations: Whether FP8 layers round their input to FP8 too, for prompts and
+                large batches. By default they do if the checkpoint was made for that. Each row
+                takes its own scale, so none is clipped to a calibrated `input_scale`.
+            layout: That of NVFP4 weights, as for `QuantizedTensor.from_checkpoint`.
+            generation_config: Settings that replace those of generation_config.json.
+            cache_tokens: The most tokens in the KV cache, which otherwise grows as needed.
+
+        Raises:
+            ValueError: Before the weights are downloaded, for a family, setting or kind of
+                quantization that is not supported, or a head too large for a GPU. Before any is
+                copied, for a tensor that is missing, misshapen or would be left unused.
+            MemoryError: Before any is copied, if they do not fit the device or the budget.
         """
         found = resolve(name_or_folder, (CONFIG, GENERATION_CONFIG, MODELOPT_CONFIG))
         path = config_file(found)
@@ -110,7 +132,12 @@ class Model:
         return self._generation.sampling()
 
     def stats(self) -> Any:
-        """Counts of requests that run and wait, of the cache's tokens, and of work done so far."""
+        """Counts of its requests, its cache and its work.
+
+        `running` and `waiting` are requests. The cache has room for `cache_tokens`, and they hold
+        `cache_tokens_used`. `prompt_tokens`, `cached_prompt_tokens`, `generated_tokens`, `steps`
+        and `preemptions` count from the start.
+        """
         return self._engine.stats()
 
     def logits(self, ids: Sequence[int]) -> _core.Array:
@@ -133,10 +160,25 @@ class Model:
     ) -> list[Any]:
         """The prompt and its new ids; or for a list of prompts, of any lengths, a list of those.
 
-        A temperature of 0 takes the likeliest token. Otherwise each is drawn from the `top_k`
-        likeliest, from the fewest of those that hold `top_p` of the probability, and from those
-        that have `min_p` of the likeliest's. `repetition_penalty` weakens the tokens that have
-        occurred. A sequence ends with any of `stop_ids`, or of the model's own if `stop_at_eos`.
+        Args:
+            temperature: 0 takes the likeliest token, and `top_k`, `top_p`, `min_p` and `seed` then
+                do nothing. Otherwise it divides the logits, and a token is drawn.
+            top_k: Draw from that many of the likeliest tokens. A tie at the limit is kept whole.
+            top_p: Of those, draw from the fewest that hold this much of the probability, with ties
+                likewise.
+            min_p: Of those, draw from the ones that have this share of the likeliest's probability.
+                None is the model's own setting.
+            seed: The same seed and arguments give the same draws, and None is a fresh one. Each
+                prompt of a batch has its own.
+            repetition_penalty: For each token of the prompt and the text so far, divides a positive
+                logit and multiplies a negative one. None is the model's own setting.
+            stop_at_eos: A sequence ends with its first new id from `eos_token_ids`, which is kept.
+            stop_ids: Further ids that end it, whatever `stop_at_eos` is.
+
+        Raises:
+            ValueError: For an empty prompt, an id outside the vocabulary, or a prompt that with
+                `max_new_tokens` exceeds `context_length`.
+            RuntimeError: If the logits have no finite maximum, as when a model overflows float16.
         """
         items = _as_list("generate", ids)
         is_batch = bool(items) and _is_sequence(items[0])

@@ -48,6 +48,8 @@ _DTYPES = {
 
 
 class TensorInfo(NamedTuple):
+    """`(name, dtype, shape, nbytes, path, offset)`: what a tensor is, and where its bytes are."""
+
     name: str
     dtype: str  #: NumPy's name, or the format's where NumPy has none
     shape: tuple[int, ...]
@@ -63,7 +65,15 @@ class _Tensor(NamedTuple):
 
 
 class SafeTensorsFile(Mapping[str, NDArray[Any]]):
-    """Names, and read-only NumPy arrays over the memory map. An array outlives this object."""
+    """A mapping of names to read-only NumPy arrays over the memory map. Nothing is copied.
+
+    bfloat16 and the 8-bit floats are `ml_dtypes`'. `metadata` is a dict of strings, gathered from
+    the index and every shard. A missing tensor is a KeyError that shows the nearest names.
+
+    No file is kept open, so `ulimit -n` does not limit the shards. An array stays valid after this
+    object is dropped or the file is deleted, but do not overwrite a file in place while its arrays
+    are in use.
+    """
 
     # By identity: a mapping compares its values, which arrays cannot answer with one bool.
     __eq__ = object.__eq__
@@ -77,13 +87,15 @@ class SafeTensorsFile(Mapping[str, NDArray[Any]]):
 
     @property
     def tensor_names(self) -> list[str]:
+        """Its keys, as a list."""
         return list(self._tensors)
 
     def tensor_info(self, name: str) -> TensorInfo:
+        """Describes a tensor without reading it."""
         return self._tensor(name).info
 
     def metadata_of(self, name: str) -> dict[str, str]:
-        """That in the header of the file or shard that holds this tensor."""
+        """The metadata in the header of the file or shard that holds this tensor."""
         return self._tensor(name).metadata
 
     def __getitem__(self, name: str) -> NDArray[Any]:
@@ -123,7 +135,12 @@ class SafeTensorsFile(Mapping[str, NDArray[Any]]):
 
 
 def load_safetensors(path: Location) -> SafeTensorsFile:
-    """Maps a file, the shards of an index, a folder's weights, or those of a model on the hub."""
+    """Maps a file, the shards of an index, a folder's weights, or those of a model on the hub.
+
+    The `safetensors` library validates each file. A missing one is a FileNotFoundError. A truncated
+    download, a Git LFS pointer, a pickle, and an index that names a shard outside its folder are
+    each a ValueError that says so.
+    """
     return SafeTensorsFile(path)
 
 

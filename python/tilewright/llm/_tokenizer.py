@@ -36,9 +36,28 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
 
 
 class Tokenizer:
-    """Reads `tokenizer.json`, or `vocab.json` with `merges.txt`.
+    """Reads `tokenizer.json`, or else `vocab.json` with `merges.txt`.
 
-    `path` is one of those files, their folder, or a model's name on the hub.
+    `path` is one of those files, their folder, or a model's name on the hub. Text files may have a
+    byte-order mark, CRLF and blank lines. A `merges.txt` that is empty or cut short is a
+    ValueError. `bos_token_id`, `eos_token_id` and `pad_token_id` are None if the model has none.
+
+    The ids are those of `AutoTokenizer` in transformers 5, so it follows these settings of
+    `tokenizer_config.json` too:
+
+    - `tokenizer_class`, or else the `model_type` in config.json. The classes of GPT-2, CodeGen,
+      GPT-NeoX, RoBERTa, BART, Qwen2, Llama and BERT split text in their own way, and have their
+      usual special tokens. With any other class, or one that does not fit the vocabulary,
+      `tokenizer.json` decides. Without that file, another class is refused.
+    - `add_prefix_space`, Llama's `legacy`, and BERT's `do_lower_case`, `strip_accents` and
+      `tokenize_chinese_chars`, where the class has them. `PreTrainedTokenizerFast` has none.
+    - `add_bos_token` and `add_eos_token`, with `vocab.json`. `tokenizer.json` has its own template.
+    - `added_tokens_decoder`, with each token's `lstrip`, `rstrip`, `single_word`, `normalized` and
+      `special`. Without it they come from `added_tokens.json`, `special_tokens_map.json` and
+      `tokenizer.json`.
+    - `bos_token` and the other roles, `additional_special_tokens` and `extra_special_tokens`. One
+      that the vocabulary lacks gets the next id.
+    - `split_special_tokens`, with which special tokens in a text are read as plain text.
     """
 
     def __init__(self, path: Location) -> None:
@@ -53,11 +72,14 @@ class Tokenizer:
 
     @property
     def vocab_size(self) -> int:
-        """With the added tokens."""
+        """The number of tokens, with the added ones."""
         return int(self._tokenizer.get_vocab_size())
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
-        """`add_special_tokens` puts the model's own marks around the text. GPT-2 has none."""
+        """The ids of a text. A special token in it, such as the end of text, becomes its one id.
+
+        `add_special_tokens` puts the model's own marks around the text. GPT-2 has none.
+        """
         if not isinstance(text, str):
             raise TypeError(f"encode: text is a {type(text).__name__}; expected a str")
         text.encode()  # names a lone surrogate, for which the library has only a TypeError
@@ -83,12 +105,26 @@ class Tokenizer:
         sanitize_control_tokens: bool | None = None,
         **variables: Any,
     ) -> list[int] | str:
-        """The ids of a conversation, as the model was trained to see it; or else its text.
+        """The ids of a conversation, as the model was trained to see it, and as in transformers.
 
-        Each message is a dict with a `role` and `content`. `variables`, such as `tools` or
-        `enable_thinking`, go to the template. `chat_template` names one of the model's templates,
-        or is a template. With `sanitize_control_tokens`, a special token in a message is read as
-        plain text, so that whoever wrote the message cannot forge another's turn.
+        Templates come from `chat_template.jinja` and `additional_chat_templates/`, or else from
+        `tokenizer_config.json`. They run in Jinja2's sandbox, and a message's text is never
+        evaluated. The template writes the BOS token, so no second one is added. A model with no
+        template, and a conversation that the template refuses, are each a ValueError.
+
+        Args:
+            messages: A list of dicts, each with a `role` and `content`.
+            add_generation_prompt: End with the start of the assistant's turn. In transformers this
+                is off by default.
+            tokenize: False gives the text.
+            chat_template: The name of one of the model's templates, or a template. By default it is
+                "default", or "tool_use" if there is one and `tools` is given.
+            sanitize_control_tokens: Read a special token in a message as plain text, so that its
+                writer cannot forge another's turn. Set it for text that others wrote. By default
+                `tokenizer_config.json` decides, and usually leaves it off.
+            **variables: For the template, such as `tools` or `enable_thinking`, in JSON's types.
+                transformers' options for padding, tensors and `continue_final_message` are a
+                TypeError.
         """
         loaded = self._loaded
         if sanitize_control_tokens is None:
@@ -116,6 +152,7 @@ class Tokenizer:
             raise kind(f"apply_chat_template: {error}") from None
 
     def decode(self, ids: Iterable[SupportsIndex], *, skip_special_tokens: bool = False) -> str:
+        """The text, with no tidying of spaces. An unknown id is a ValueError."""
         checked = self._checked("decode", ids)
         return str(self._tokenizer.decode(checked, skip_special_tokens=skip_special_tokens))
 
@@ -125,6 +162,7 @@ class Tokenizer:
         """The text in pieces, as the ids come. Bytes are held back until a character is whole.
 
         It continues the text of `prompt`, the ids that came before, and does not repeat that.
+        Without them, a SentencePiece-style tokenizer drops the space that begins a text.
         """
         stream = TextStream(self, prompt)
         yield from filter(None, map(stream.push, ids))
@@ -132,12 +170,14 @@ class Tokenizer:
             yield rest
 
     def token_to_id(self, token: str) -> int | None:
+        """The id of that token, or None."""
         if not isinstance(token, str):
             raise TypeError(f"token_to_id: token is {token!r}; expected a str")
         found: int | None = self._tokenizer.token_to_id(token)
         return found
 
     def id_to_token(self, id: SupportsIndex) -> str | None:
+        """The token of that id, or None."""
         number = operator.index(id)
         return self._tokenizer.id_to_token(number) if 0 <= number < _ID_LIMIT else None
 

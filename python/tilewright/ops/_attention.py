@@ -22,13 +22,26 @@ def attention(
     kv_starts: Operand | None = None,
     out: ArrayT | None = None,
 ) -> ArrayT:
-    """softmax(scale q @ k.T) @ v, for q [B, Hq, T, D], and k and v [B, Hkv, S, D].
+    """softmax(scale q @ k.T) @ v, for inference, from prompts to steps over a long cache.
 
-    Hq is a multiple of Hkv, D is at most 256, and `scale` is 1 / sqrt(D) by default. With `causal`,
-    the last query sees the last key. `window=W` keeps a query's W latest keys, its own included.
-    `softcap=c` turns a score s into c tanh(s / c). `sinks` [Hq] adds one unscaled logit to each
-    softmax, with no value. Sequence b has only the keys from `kv_starts[b]` up to `kv_lengths[b]`.
-    A query that sees no key gives zeros.
+    The operands share a floating dtype. A query that sees no key gives zeros. On a GPU no matrix of
+    all the scores is ever held. There is no gradient.
+
+    Args:
+        q: [B, Hq, T, D], as the result is. D is at most 256.
+        k: [B, Hkv, S, D], where Hq is a multiple of Hkv. Head h of q reads head h // (Hq // Hkv).
+        v: As k.
+        causal: The last query sees the last key, and each one before it a key less. PyTorch's
+            `is_causal` aligns the first ones instead, which differs unless T = S.
+        scale: 1 / sqrt(D) by default.
+        window: A query sees only that many of its latest keys, its own included. Implies `causal`.
+        softcap: c turns a scaled score s into c tanh(s / c).
+        sinks: [Hq], of any floating dtype: one more logit in each softmax of that head, with no
+            value. It is neither scaled nor capped.
+        kv_lengths: [B], int32 or int64: sequence b has only the keys before `kv_lengths[b]`. They
+            are read on the device, so a graph follows them, and are clamped to [0, S]. Keys and
+            values outside may hold NaN. Those inside must be finite, even if masked.
+        kv_starts: The same for padding on the left: it has no key before `kv_starts[b]`.
 
     >>> q = k = np.zeros((1, 1, 3, 1), np.float32)
     >>> v = np.float32([2, 4, 9]).reshape(1, 1, 3, 1)

@@ -19,13 +19,19 @@ def quantize(
     zero_points: bool = False,
     least_error: bool = False,
 ) -> QuantizedTensor:
-    """Rounds x [..., N, K] to "nvfp4", "mxfp4", "fp8" or "int4", in arrays of its library.
+    """Rounds x [..., N, K], of any floating dtype, in arrays of its own library.
 
-    `block` is the values that share a scale. FP8 takes (1, K), its default, (1, 128), (128, 128) or
-    "tensor", which is each matrix. INT4 takes (1, 128), its default, (1, 32), (1, 64) or (1, K),
-    and is asymmetric with `zero_points`. `global_scale` fixes that of NVFP4, which is otherwise
-    each matrix's largest magnitude / 2688, or the one scale of FP8 by "tensor". With `least_error`,
-    each block of NVFP4 tries several scales, and may clip its largest values.
+    Args:
+        format: "nvfp4", "mxfp4", "fp8" or "int4".
+        block: The values that share a scale. FP8 takes (1, K), its default, (1, 128), (128, 128) or
+            "tensor", which is each matrix. INT4 takes (1, 128), its default, (1, 32), (1, 64) or
+            (1, K).
+        global_scale: Fixes that of NVFP4, which is otherwise each matrix's largest magnitude /
+            2688. With FP8 by "tensor" it is the one scale, as for a calibrated input.
+        zero_points: Makes INT4 asymmetric.
+        least_error: Each block of NVFP4 tries nine scales, and keeps the one with the least squared
+            error. That is slower, and may clip its largest values. The other formats refuse it,
+            since there it made a model worse.
 
     >>> q = tw.quantize(np.ones((4, 32), np.float32))
     >>> q.format, q.shape, q.packed.shape, q.scales.shape

@@ -22,11 +22,12 @@ def grouped_linear(
     max_rows: SupportsIndex | None = None,
     out: ArrayT | None = None,
 ) -> ArrayT:
-    """out[offsets[g] + r] = x[offsets[g] + r] @ weights[indices[g]].T, for r < rows[g].
+    """`out[offsets[g] + r] = x[offsets[g] + r] @ weights[indices[g]].T`, for r < rows[g].
 
-    x is [R, K] and weights is [E, N, K]. A group is cut to `max_rows`, and skipped if its index is
-    out of range or its rows do not fit in x. Rows of no group are left alone in `out`, and are zero
-    in a new result.
+    x is [R, K] and weights is [E, N, K]. The three index arrays are int32, uint32 or int64, on the
+    operands' device. Groups may be empty, repeat a matrix and come in any order, but should not
+    share rows. A group is cut to `max_rows`, and skipped if its index is out of range or its rows
+    do not fit in x. Rows of no group are left alone in `out`, and are zero in a new result.
 
     >>> x, weights = np.float32([[1], [2], [3], [4]]), np.float32([[[10]], [[100]]])
     >>> indices, rows, offsets = np.int32([1, 0]), np.int32([2, 1]), np.int32([0, 3])
@@ -58,7 +59,10 @@ def paired_grouped_linear(
     max_rows: SupportsIndex | None = None,
     out: Sequence[Operand] | None = None,
 ) -> tuple[Any, Any]:
-    """Two `grouped_linear` products with the same groups, in one launch. `out` is a pair.
+    """Two `grouped_linear` products with the same groups. `out` is a pair.
+
+    The sides may differ in N and K. They take one launch if they have one dtype, and weights that
+    are both dense or quantized alike.
 
     >>> x, weights = np.float32([[1], [2]]), np.float32([[[10]], [[100]]])
     >>> groups = np.int32([1, 0]), np.int32([1, 1]), np.int32([0, 1])
@@ -87,9 +91,23 @@ def moe(
 ) -> ArrayT:
     """The weighted sum of the gated MLPs of each token's experts.
 
-    x is [T, H]; w_gate and w_up are [E, I, H] and w_down is [E, H, I]; expert_ids and the float32
-    expert_weights are [T, top_k]. An id out of range adds nothing. `quantize_activations` rounds
-    each product's input to NVFP4, or to FP8 if its weights are FP8.
+    Each expert's two products are rounded to x's dtype. The sum is in the order of `expert_ids`, so
+    the same call gives the same bits.
+
+    Args:
+        x: [T, H].
+        w_gate: [E, I, H]. For a bank that holds gate and up together, pass `bank[:, :I]` and
+            `bank[:, I:]`, or `bank[:, 0::2]` and `bank[:, 1::2]`. Neither is copied.
+        w_up: [E, I, H].
+        w_down: [E, H, I].
+        expert_ids: [T, top_k]. An id out of range adds nothing, which masks the experts that
+            another device holds.
+        expert_weights: float32 [T, top_k].
+        quantize_activations: Rounds each product's input to NVFP4, as a model that was calibrated
+            for FP4 hardware expects, or to FP8 if its weights are FP8. The scale is the weight's
+            `input_scale` (the larger of the gate's and the up's). Without one each row takes its
+            own, or each 128 of a row beside FP8 weights in blocks. Either way, no token changes how
+            another is rounded.
 
     >>> bank = np.float32([[[1]], [[2]]])  # two experts, with H = I = 1
     >>> ids, shares = np.int32([[0, 1]]), np.float32([[0.75, 0.25]])
@@ -119,9 +137,9 @@ def biased_moe(
 ) -> ArrayT:
     """`moe` with SiLU, for experts that have biases, as gpt-oss's do.
 
-    The biases are [E, I], [E, I] and [E, H], and `residual` is added to the result. With
-    `swiglu_limit` the gate is gpt-oss's: (u + 1) g sigmoid(1.702 g), where g = min(gate, limit) and
-    u = clamp(up, -limit, limit).
+    The biases are [E, I], [E, I] and [E, H], in x's dtype. `residual` is added to the result, and
+    may be `out`. With `swiglu_limit` the gate is gpt-oss's: (u + 1) g sigmoid(1.702 g), where g =
+    min(gate, limit) and u = clamp(up, -limit, limit).
 
     >>> bank, ids, shares = np.float32([[[9]]]), np.int32([[0]]), np.float32([[1]])
     >>> x, bias = np.float32([[1]]), np.float32([[-500]])

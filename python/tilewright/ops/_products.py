@@ -42,8 +42,9 @@ def matmul(
     default to 1, and `beta` needs a `c`. `c` broadcasts to the result, and `out=c` updates it with
     no copy. As in BLAS, a and b are not read if `alpha` is 0, nor `c` if `beta` is 0.
 
-    For float32 operands `precision` is "fp32" (the default), "tf32x3" or "tf32". `use_tf32=True`
-    means "tf32", and with neither the call follows TILEWRIGHT_ALLOW_TF32.
+    For float32 operands `precision` is "fp32" (the default), "tf32x3" or "tf32". `use_tf32` is
+    another way to say "tf32" or "fp32", and giving both is a ValueError. With neither, the call
+    follows TILEWRIGHT_ALLOW_TF32.
 
     >>> tw.matmul(np.float32([[1, 2], [3, 4]]), np.float32([10, 1]))
     array([12., 34.], dtype=float32)
@@ -72,10 +73,18 @@ def linear(
     precision: str | None = None,
     out: ArrayT | None = None,
 ) -> ArrayT:
-    """activation(x @ weight.T + bias) + residual, in one kernel.
+    """activation(x @ weight.T + bias) + residual, in one kernel and rounded once.
 
-    x is [..., K], weight is [N, K] and bias is [N]; `residual` broadcasts to the result.
-    The activations are "relu", "gelu", "gelu_tanh" and "silu".
+    x is [..., K], weight is [N, K] and bias is [N]. `residual` broadcasts to the result, and
+    `out=residual` needs no copy. `precision` is as for `matmul`. The activations are:
+
+    - "relu": max(x, 0)
+    - "gelu": x times the normal distribution function of x
+    - "gelu_tanh": x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2
+    - "silu": x / (1 + exp(-x))
+
+    Each keeps its relative accuracy in the negative tail, and gives +inf for +inf, 0 for -inf and
+    NaN for NaN. In float32 a gate that would be subnormal is zero.
 
     >>> weight, bias = np.float32([[1, 1], [1, -1]]), np.float32([10, 0])
     >>> tw.linear(np.float32([1, 2]), weight, bias, activation="relu")
@@ -114,7 +123,7 @@ def gated_linear(
 ) -> ArrayT:
     """activation(x @ w_gate.T) * (x @ w_up.T), in one kernel and rounded once.
 
-    The two weights are [N, K], and both dense or both quantized.
+    The two weights are [N, K], and both dense or quantized alike. The options are as for `linear`.
 
     >>> w_gate, w_up = np.float32([[1, 1], [1, -1]]), np.float32([[0, 2], [0, 2]])
     >>> tw.gated_linear(np.float32([1, 2]), w_gate, w_up, activation="relu")

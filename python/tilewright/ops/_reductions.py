@@ -16,6 +16,8 @@ def layernorm(
 ) -> ArrayT:
     """(x - mean) / sqrt(variance + eps) * gamma + beta, along the last axis.
 
+    `gamma` and `beta` are [N]. It stays accurate when the mean dwarfs the spread.
+
     >>> tw.layernorm(np.float32([3, 5]), np.float32([1, 1]), np.float32([0, 10])).round(3)
     array([-1., 11.], dtype=float32)
     """
@@ -46,6 +48,9 @@ def rmsnorm(
 def softmax(x: ArrayT, axis: int = -1, *, out: ArrayT | None = None) -> ArrayT:
     """exp(x) / sum(exp(x)) along `axis`, with no overflow.
 
+    An entry of -inf gives 0. As in PyTorch, a row that holds NaN or +inf, or nothing but -inf, is
+    NaN throughout.
+
     >>> tw.softmax(np.float32([1000, 1000, -np.inf]))
     array([0.5, 0.5, 0. ], dtype=float32)
     """
@@ -63,7 +68,9 @@ def _reduction_axes(x: Any, axis: Sequence[int] | None, keepdims: bool, **_: Any
 def sum(
     x: ArrayT, axis: AxisLike | None = None, *, keepdims: bool = False, out: ArrayT | None = None
 ) -> ArrayT:
-    """The sum along `axis`: an integer, several, or None for all.
+    """The sum along `axis`: an integer, several, or None for all. That of no elements is 0.
+
+    It is taken in a fixed tree, so it stays accurate over long inputs, and repeats bit for bit.
 
     >>> tw.sum(np.float32([[1, 2], [3, 4]]), 0)
     array([4., 6.], dtype=float32)
@@ -88,6 +95,8 @@ def max(
     x: ArrayT, axis: AxisLike | None = None, *, keepdims: bool = False, out: ArrayT | None = None
 ) -> ArrayT:
     """The maximum along `axis`, which is as for `sum`. It is NaN if any element is.
+
+    That of no elements is a ValueError.
 
     >>> tw.max(np.float32([[1, 2], [3, 4]]), (0, 1))
     array(4., dtype=float32)

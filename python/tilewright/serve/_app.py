@@ -25,7 +25,8 @@ def create_app(
 ) -> FastAPI:
     """An ASGI app that serves each model under its id. Names or folders are loaded first.
 
-    With `api_key`, every route but /health needs it as a bearer token.
+    With `api_key`, every route but /health needs it as a bearer token. Whoever runs the app chooses
+    its address, so it does not insist on a key. It needs no start-up or shutdown events.
     """
     if isinstance(models, str) or not models:
         raise ValueError(f"create_app: models is {models!r}; expected a dict or a list of some")

@@ -25,9 +25,17 @@ _NOT_SWITCHES = {
 
 @dataclass(frozen=True)
 class Limits:
-    body_bytes: int = 4 << 20  #: more is a 413
-    queue: int = 1024  #: sequences that run or wait, for each model; more is a 429
-    choices: int = 16  #: `n` times the prompts of one request; more is a 400
+    """The most that a server takes.
+
+    Args:
+        body_bytes: Of a request. More is a 413.
+        queue: Sequences that run or wait, for each model. More is a 429.
+        choices: `n` times the prompts of one request. More is a 400.
+    """
+
+    body_bytes: int = 4 << 20
+    queue: int = 1024
+    choices: int = 16
 
     def __post_init__(self) -> None:
         for field in fields(self):

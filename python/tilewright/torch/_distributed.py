@@ -30,7 +30,8 @@ def tensor_parallel(model: nn.Module, mesh: Any) -> nn.Module:
     """Splits each GatedMLP in `model` along its intermediate axis, over a 1-D DeviceMesh.
 
     The weights become new parameters, DTensors with rank 0's values, so make the optimiser
-    afterwards. Every rank gives the same input and gets the whole result. Returns `model`.
+    afterwards. Every rank gives the same input and gets the whole result, by an all-reduce in each
+    pass. Returns `model`.
     """
     if mesh.ndim != 1:
         raise ValueError(f"tensor_parallel: mesh has {mesh.ndim} axes; expected one, as mesh['tp']")
@@ -63,8 +64,12 @@ def tensor_parallel(model: nn.Module, mesh: Any) -> nn.Module:
 def expert_parallel(model: nn.Module, group: Any = None) -> nn.Module:
     """Keeps only this rank's share of each bank of experts in `model`, and returns `model`.
 
-    Every rank must hold the same weights beforehand, and call the layers together. Each gives
-    tokens of its own, which an all-to-all takes to their experts.
+    Every rank must hold the same weights beforehand, dense or quantized, and its state dict is then
+    its own slice. Each gives tokens of its own, which an all-to-all takes once to each rank that
+    has any of their experts. The host waits for the counts, so the layer breaks a compiled graph.
+
+    The ranks must call the layers together, in the backward pass too. An expert's gradient is the
+    sum over all ranks' tokens.
     """
     ranks, rank = dist.get_world_size(group), dist.get_rank(group)
     banks = _modules_of("expert_parallel", model, ExpertBank, "MoE or Experts")

@@ -83,7 +83,10 @@ class Block(StrictModule):
 
 
 class Linear(StrictModule, nn.Linear):
-    """activation(x @ weight.T + bias) + residual, in one kernel."""
+    """activation(x @ weight.T + bias) + residual, in one kernel.
+
+    It is a `torch.nn.Linear`, with the same state dict. Call it as `layer(input, residual=None)`.
+    """
 
     def __init__(
         self,
@@ -133,7 +136,15 @@ def joined_parts(parts: Sequence[Any], format: str, block: _formats.Block) -> Qu
 
 
 class QuantizedLinear(QuantizedModule):
-    """x @ weight.T + bias for a copy of a quantized weight, under NVIDIA ModelOpt's names."""
+    """x @ weight.T + bias + residual, for a fixed copy of a quantized weight.
+
+    Call it as `layer(input, residual=None)`. Gradients pass through it to its input.
+
+    It saves NVIDIA ModelOpt's `weight`, `weight_scale` and `weight_scale_2`. Outside NVFP4 it has
+    the last only if that is not 1, and INT4 may have `weight_zero_point`, a byte for each block.
+    The format and the block are the module's own, and are not saved. It loads a layer in the same
+    format and blocks, of any dialect but GPTQ, AWQ and gpt-oss.
+    """
 
     format: str = "nvfp4"  # as in a pickle that states none
     block: _formats.Block = (1, 16)
@@ -200,8 +211,12 @@ def is_bare(layer: nn.Module, *kinds: type) -> bool:
 class GatedMLP(Block):
     """down_proj(activation(gate_proj(x)) * up_proj(x)), in two kernels.
 
-    If a projection has been wrapped or hooked, as LoRA does, the three are called one by one.
-    So they are for a nested x, and for weights of a tensor subclass.
+    It loads the state dict of the MLP of Llama, Mistral, Qwen or Gemma. For the backward pass it
+    keeps only the two pre-activations, where PyTorch keeps four such tensors.
+
+    If a projection has been wrapped or hooked, as by LoRA or `ColwiseParallel`, the three are
+    called one by one. So they are for a nested x, and for weights of a tensor subclass, such as
+    torchao's. Dense products are then PyTorch's own.
     """
 
     def __init__(

@@ -71,7 +71,12 @@ class ExpertBank(Block):
 
 
 class Experts(ExpertBank):
-    """`tw.moe` over `gate_up_proj` [E, 2 I, H], gate rows first, and `down_proj` [E, H, I]."""
+    """`tw.moe` over `gate_up_proj` [E, 2 I, H], gate rows first, and `down_proj` [E, H, I].
+
+    Call it as `experts(x, expert_ids, expert_weights)`. The result has x's dtype, even under
+    autocast. It loads those two banks, or experts that are stored one by one, as `0.gate_proj`,
+    `0.up_proj` and `0.down_proj`, or as `0.w1`, `0.w3` and `0.w2`.
+    """
 
     def __init__(
         self,
@@ -96,6 +101,7 @@ class Experts(ExpertBank):
             nn.init.uniform_(bank, -bound, bound)
 
     def weights(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The banks of the gate, up and down projections."""
         gate, up = self.gate_up_proj.chunk(2, dim=1)
         return gate, up, self.down_proj
 
@@ -117,7 +123,13 @@ class Experts(ExpertBank):
 
 
 class QuantizedExperts(ExpertBank, QuantizedModule):
-    """`tw.moe` over quantized banks: gate and up [E, I, H], and down [E, H, I]."""
+    """`Experts` with fixed, quantized banks: gate and up [E, I, H], and down [E, H, I].
+
+    It saves the codes `gate_up_proj` and `down_proj`, the block scales `gate_up_scale` and
+    `down_scale`, the global scales `gate_scale_2`, `up_scale_2` and `down_scale_2`, and any
+    `gate_up_zero_point` and `down_zero_point`. It also loads experts one by one, as
+    `tilewright quantize` writes them; with `strict=False` they may come shard by shard.
+    """
 
     # The format and the block of each projection. A pickle that states none is of NVFP4.
     _schemes: tuple[tuple[str, _formats.Block], ...] = (("nvfp4", (1, 16)),) * 3
@@ -133,6 +145,7 @@ class QuantizedExperts(ExpertBank, QuantizedModule):
         self._hold(w_gate, w_up, w_down)
 
     def weights(self) -> tuple[QuantizedTensor, QuantizedTensor, QuantizedTensor]:
+        """The banks of the gate, up and down projections."""
         gate, up, down = (self._parts(buffers) for buffers in _BUFFERS)
         for place in _SHARED:
             if gate[place] is not None:
@@ -237,7 +250,8 @@ def _stem(prefix: str, expert: str | None, projection: str) -> str:
 class MoE(StrictModule):
     """A router, `gate`, that gives each token to the `top_k` likeliest of its `experts`.
 
-    Their results are weighted by the router's softmax, which `normalize` rescales to a sum of 1.
+    Their results are weighted by the router's softmax, which `normalize` rescales to a sum of 1. It
+    loads the state dict of the block of Mixtral or Qwen3-MoE.
     """
 
     def __init__(

@@ -21,9 +21,25 @@ _BANKS = ("gate_up_proj", "down_proj")
 def replace_mlps(model: nn.Module, *, quantize: bool | str = False) -> list[str]:
     """Replaces the gated MLPs and banks of experts inside `model`, and returns their names.
 
-    They keep their parameters, or with `quantize` hold them fixed in that format; True is "nvfp4".
-    A module that computes anything else, or has biases or hooks, is left alone. If all are, a
-    warning says why.
+    A module with `gate_proj`, `up_proj` and `down_proj` becomes a `GatedMLP`, and one with the
+    banks `gate_up_proj` and `down_proj` becomes `Experts`. Routers and shared experts' gates stay
+    the model's own. A new module takes the old one's parameters, argument names and public
+    attributes, but not its class or other methods. After an error the model is as it was.
+
+    With `quantize`, the weights are held fixed in that format and its default blocks; True is
+    "nvfp4". The format must take both sizes as its K, and on a GPU the model must be 16-bit.
+
+    The activation is found by running a copy of the module on small stand-in weights, never from
+    the config. The copy runs in four dtypes, in training and eval mode, with and without gradients,
+    under autocast, on the model's device, on one token and on thousands, and on values that
+    overflow float16. A module is left alone if it:
+
+    - gives another result or gradient in any of those runs;
+    - calls anything beyond a gated MLP's arithmetic, such as a clamp, a comparison or dropout;
+    - sets an attribute as it runs, or takes further arguments;
+    - has biases, buffers or hooks, or weights of a tensor subclass or of several dtypes.
+
+    If nothing is replaced, a warning gives each reason.
     """
     format = quantize if isinstance(quantize, str) else "nvfp4" if quantize else None
     if format is not None:
