@@ -30,8 +30,8 @@ Launcher launcher_for(const GemmPlan& plan, DType dtype) {
       return std::array{sm90::launch_tiled<Fp16>, sm90::launch_tiled<Bf16>,
                         sm90::launch_tiled<Tf32>, sm90::launch_tiled<Tf32x3>}[arithmetic];
     case GemmFamily::NonPersistent:
-      return std::array{sm90::launch_nonpersistent<Fp16>,
-                        sm90::launch_nonpersistent<Bf16>}[arithmetic];
+      return std::array{sm90::launch_nonpersistent<Fp16>, sm90::launch_nonpersistent<Bf16>,
+                        sm90::launch_nonpersistent<Tf32>}[arithmetic];
 #endif
 #ifdef TILEWRIGHT_WITH_SM100
     case GemmFamily::Tcgen05:

@@ -180,13 +180,12 @@ double nonpersistent_cycles(const GemmPlan& plan, const GemmShape& shape, const 
   const auto fitting = target.shared_mem_per_block / static_cast<std::int64_t>(plan.shared_bytes);
   const double rounds = std::ceil(per_sm / static_cast<double>(std::min<std::int64_t>(
                                                fitting, kNonPersistentTiles[plan.tile].resident)));
-  const double own_time =
-      static_cast<double>(ceil_div(k, NonPersistentTile::kBlockK)) * block + store;
+  const double own_time = static_cast<double>(ceil_div(k, shape.block_k())) * block + store;
   const double on_sm = rounds * (kFirstBlock + own_time) + (per_sm - rounds) * kCrowding * own_time;
 
   // What the CTAs take from each other, wherever they run.
   const double rows = rows_inside(shape.m, plan.tile_m), cols = rows_inside(shape.n, plan.tile_n);
-  const double loads = 2 * (rows + cols) * static_cast<double>(k) / kL2Bytes;
+  const double loads = size_of(shape.dtype) * (rows + cols) * static_cast<double>(k) / kL2Bytes;
   const double per_result = !from_registers         ? 0
                             : lone && !plan.swapped ? kUnpairedResult
                                                     : kRegisterResult;
@@ -252,6 +251,7 @@ double estimate_cycles(const GemmPlan& plan, const GemmShape& shape, const Targe
   double cycles = overlap(on_sms, memory) + kExposed * std::min(on_sms, memory);
   if (!is_nonpersistent && !is_fp64)
     cycles += kPersistentStart + (plan.cluster_k > 1 ? kClusterReduction : 0);
+  if (is_nonpersistent && plan.arithmetic == Arithmetic::Tf32) cycles += 1e9;  // not yet fitted
   cycles += staging_cycles(plan, target);
   if (plan.splits > 1) cycles += kReductionKernel + kPerSplit * plan.splits;
   return cycles + kScratchTrips * static_cast<double>(plan.partial_bytes) / bandwidth;

@@ -48,9 +48,7 @@ void add_multicast(const Candidates& candidates, GemmPlan plan, int block_k) {
 
 void list_persistent(const Candidates& candidates) {
   const GemmShape& shape = candidates.shape;
-  const int block_k = arithmetic_of(shape) == Arithmetic::Tf32x3
-                          ? kTf32x3Block
-                          : kSwizzleBytes / size_of(shape.dtype);
+  const int block_k = arithmetic_of(shape) == Arithmetic::Tf32x3 ? kTf32x3Block : shape.block_k();
   for (int index = 0; index < std::ssize(kWgmmaTiles); ++index) {
     const WgmmaTile& tile = kWgmmaTiles[index];
     const bool reads_mn_major =
@@ -79,20 +77,21 @@ std::optional<OperandPlan> plan_in_place(const MatrixLayout& layout) {
 // Every part of K must have a block.
 void add_nonpersistent(const Candidates& candidates, GemmPlan plan, int cluster,
                        std::int64_t splits) {
-  const std::int64_t blocks = ceil_div(candidates.shape.k, NonPersistentTile::kBlockK);
+  const int block_k = candidates.shape.block_k();
+  const std::int64_t blocks = ceil_div(candidates.shape.k, block_k);
   if (cluster * splits > blocks || cluster > candidates.target.largest_cluster()) return;
   plan.cluster_k = cluster;
   const std::int64_t longest = ceil_div(blocks, cluster * splits);
-  plan.stages =
-      static_cast<int>(std::clamp<std::int64_t>(longest, 2, kNonPersistentTiles[plan.tile].stages));
+  plan.stages = static_cast<int>(std::clamp<std::int64_t>(
+      longest, 2, kNonPersistentTiles[plan.tile].stages_for(plan.arithmetic)));
   plan.shared_bytes = NonPersistentLayout(plan).shared_bytes;
-  candidates.add_split(plan, splits, NonPersistentTile::kBlockK);
+  candidates.add_split(plan, splits, block_k);
 }
 
 void list_nonpersistent(const Candidates& candidates) {
   const GemmShape& shape = candidates.shape;
   const auto a = plan_in_place(shape.a), b = plan_in_place(shape.b);
-  if (!is_half(shape.dtype) || shape.gated || !a || !b) return;
+  if (arithmetic_of(shape) == Arithmetic::Tf32x3 || shape.gated || !a || !b) return;
   const std::int64_t sms = candidates.target.sm_count;
   for (int index = 0; index < std::ssize(kNonPersistentTiles); ++index) {
     const NonPersistentTile& tile = kNonPersistentTiles[index];
@@ -115,7 +114,7 @@ void list_nonpersistent(const Candidates& candidates) {
     }
     // A very long K takes more CTAs than a cluster has.
     for (const int cluster : {1, kPortableCluster}) {
-      const std::int64_t splits = std::min(shape.k / (3 * NonPersistentTile::kBlockK * cluster),
+      const std::int64_t splits = std::min(shape.k / (3 * shape.block_k() * cluster),
                                            candidates.target.clusters_at_once(cluster) / tiles);
       if (splits * cluster > kPortableCluster) add_nonpersistent(candidates, plan, cluster, splits);
     }

@@ -63,24 +63,32 @@ inline constexpr std::int64_t kLongestGridAxis = 65535;
 /// In elements. The non-persistent kernel steps over 64 rows in 32 bits.
 inline constexpr std::int64_t kLongestPitch = 1 << 24;
 
-/// The non-persistent kernel's shared memory, in bytes. A stage holds a's swizzled rows, b's, and
-/// then an overhang of 16 bytes for each row of a misaligned operand. The buffer and the barrier of
-/// a cluster reduction follow the stages.
+/// The non-persistent kernel's shared memory, in bytes. A 16-bit stage holds a's swizzled rows,
+/// b's, and then, aside, an overhang of 16 bytes for each row of a misaligned operand. TF32 has the
+/// swizzled rows just once, and its stages are all aside. The buffer and the barrier of a cluster
+/// reduction follow the stages.
 struct NonPersistentLayout {
-  int a_overhang = 0;
-  int b_overhang = 0;
+  int a_aside = 0;
+  int b_aside = 0;
   int stage_bytes;
   int reduction_buffer;
   int shared_bytes;
 
   explicit NonPersistentLayout(const GemmPlan& plan) {
-    const int b_rows =
-        plan.b.major == Major::K ? plan.tile_n : round_up(plan.tile_n, kSwizzleElements);
-    int end = (plan.tile_m + b_rows) * kSwizzleBytes;
-    if (plan.a.realigned) a_overhang = std::exchange(end, end + 16 * plan.tile_m);
-    if (plan.b.realigned) b_overhang = std::exchange(end, end + 16 * b_rows);
-    stage_bytes = round_up(end, 8 * kSwizzleBytes);
-    reduction_buffer = plan.stages * stage_bytes;
+    if (plan.arithmetic == Arithmetic::Tf32) {
+      a_aside = (plan.tile_m + plan.tile_n) * kSwizzleBytes;
+      b_aside = a_aside + plan.tile_m * NonPersistentTile::kLineBytes;
+      stage_bytes = (plan.tile_m + plan.tile_n) * NonPersistentTile::kLineBytes;
+      reduction_buffer = a_aside + plan.stages * stage_bytes;
+    } else {
+      const int b_rows =
+          plan.b.major == Major::K ? plan.tile_n : round_up(plan.tile_n, kSwizzleElements);
+      int end = (plan.tile_m + b_rows) * kSwizzleBytes;
+      if (plan.a.realigned) a_aside = std::exchange(end, end + 16 * plan.tile_m);
+      if (plan.b.realigned) b_aside = std::exchange(end, end + 16 * b_rows);
+      stage_bytes = round_up(end, 8 * kSwizzleBytes);
+      reduction_buffer = plan.stages * stage_bytes;
+    }
     shared_bytes = reduction_buffer +
                    (plan.cluster_k > 1 ? reduction_buffer_bytes(plan.tile_m, plan.tile_n) + 8 : 0);
   }

@@ -111,6 +111,9 @@ struct GemmShape {
   /// Whether the sums need only be rounded to the inputs' type.
   bool is_plain() const { return out_dtype == dtype && steps == EpilogueSteps::None; }
 
+  /// The k of one swizzled row.
+  int block_k() const { return kSwizzleBytes / size_of(dtype); }
+
   int sum_bytes() const { return size_of(compute_dtype(dtype)); }
 
   double operand_bytes() const {

@@ -82,9 +82,14 @@ struct NonPersistentTile {
   int resident;  ///< CTAs that an SM has registers for
 
   static constexpr int kThreads = 256;
-  static constexpr int kBlockK = kSwizzleBytes / 2;
+  static constexpr int kLineBytes = kSwizzleBytes + 16;  ///< a row's k-block, with its overhang
 
   constexpr int group_cols() const { return m == 64 ? n / 2 : n; }
+  /// TF32 has a tile beside its stages, and must still leave room for a second CTA.
+  constexpr int stages_for(Arithmetic arithmetic) const {
+    const int fitting = (WgmmaTile::kSharedLimit / 2 / (m + n) - kSwizzleBytes) / kLineBytes;
+    return arithmetic == Arithmetic::Tf32 ? std::min(stages, fitting) : stages;
+  }
 };
 
 inline constexpr std::array kNonPersistentTiles = {

@@ -4,6 +4,7 @@
 #include "device/fragment_reader.cuh"
 #include "device/ptx/mma.cuh"
 #include "gemm/cuda/dispatch.cuh"
+#include "gemm/cuda/tf32_rounding.cuh"
 
 namespace tilewright::gpu::sm80 {
 
@@ -79,16 +80,6 @@ struct Fragments {
         low[i] = __float_as_uint(parts.low);
       }
     }
-  }
-
-  // Tensor cores ignore the low 13 bits of an operand, so adding half of TF32's last place rounds
-  // to nearest. They also read a NaN whose payload is all in those bits as an infinity. cvt.rna
-  // passes such a NaN on, but this FMA, in as many instructions, sets all of its payload.
-  // Subnormal values gain nothing here, and so are truncated.
-  static TW_DEVICE std::uint32_t plus_half_ulp(std::uint32_t bits) {
-    constexpr std::uint32_t kSignAndExponent = 0xFF800000;
-    return __float_as_uint(
-        fmaf(__uint_as_float(bits & kSignAndExponent), 0x1p-11F, __uint_as_float(bits)));
   }
 };
 

@@ -243,7 +243,7 @@ inline Params make_params(const GemmLaunch& launch, const DenseScheduler& schedu
           scheduler,
           plan.cluster_m * plan.cluster_n,
           plan.cluster_k,
-          RegisterStore(problem)};
+          RegisterStore(launch)};
 }
 
 template <Arithmetic kArithmetic>

@@ -1,5 +1,5 @@
-// Hopper's non-persistent kernel, for 16-bit products that are over in a few microseconds, or that
-// read a large misaligned operand just once. It is a CTA per tile, with no warp specialisation and
+// Hopper's non-persistent kernel, for products that are over in a few microseconds, or that read
+// just once a large operand which TMA cannot. It is a CTA per tile, with no warp specialisation and
 // no tensor maps to fetch, and it reads operands where they lie, so it never waits for a staging
 // kernel.
 #pragma once
@@ -13,6 +13,7 @@
 #include "gemm/cuda/sm90/cluster_reduction.cuh"
 #include "gemm/cuda/sm90/main_loop.cuh"
 #include "gemm/cuda/sm90/nonpersistent/loader.cuh"
+#include "gemm/cuda/sm90/nonpersistent/tf32_loader.cuh"
 
 namespace tilewright::gpu::sm90::nonpersistent {
 
@@ -55,8 +56,8 @@ class Cta {
       tile_.outer = tile_.row;
       tile_.row = params.tiles_m.take_from(tile_.outer);
       tile_.inner = params.inner_batch.take_from(tile_.outer);
-      a_ += 2 * problem.a.offset(tile_.outer, tile_.inner, 0, 0);
-      b_ += 2 * problem.b.offset(tile_.outer, tile_.inner, 0, 0);
+      a_ += sizeof(T) * problem.a.offset(tile_.outer, tile_.inner, 0, 0);
+      b_ += sizeof(T) * problem.b.offset(tile_.outer, tile_.inner, 0, 0);
       tile_.outer += ptx::cluster_index() * static_cast<int>(problem.outer_batch);
     }
     tile_.row *= kM;
@@ -80,7 +81,7 @@ class Cta {
     });
 
     if (params_.stores_from_registers) {
-      std::byte* out = params_.register_store.matrix(problem, corner);
+      std::byte* out = params_.register_store.template matrix<T>(problem, corner);
 #pragma unroll
       for (int index = 0; index < kCols / 8; ++index) {
         params_.register_store.template store<T>(out, corner_of(warp_, index),
@@ -102,7 +103,14 @@ class Cta {
   using T = ElementOf<kArithmetic>;
   static constexpr NonPersistentTile kTile = kNonPersistentTiles[kTileIndex];
   static constexpr int kM = kTile.m, kN = kTile.n, kCols = kTile.group_cols();
-  static constexpr int kStages = kTile.stages, kWarps = NonPersistentTile::kThreads / 32;
+  static constexpr int kStages = kTile.stages_for(kArithmetic);
+  static constexpr int kWarps = NonPersistentTile::kThreads / 32;
+  static constexpr int kBlockK = kSwizzleBytes / sizeof(T);
+  static constexpr bool kIsTf32 = kArithmetic == Arithmetic::Tf32;
+  /// Blocks in flight. TF32 has left its stage by the time that it is multiplied.
+  static constexpr int kAhead = kIsTf32 ? kStages : kStages - 1;
+  template <int kRows>
+  using Loader = std::conditional_t<kIsTf32, Tf32Loader<kRows>, SideLoader<kRows>>;
   using Sums = float[1][kCols / 2];
 
   TW_DEVICE Corner corner_of(unsigned warp, int fragment) const {
@@ -110,10 +118,11 @@ class Cta {
             tile_.col + static_cast<int>(warp * kBoxRows / kM * kCols) + 8 * fragment};
   }
 
-  // Of this warpgroup, in stage 0.
+  // Of this warpgroup, in stage 0 or in TF32's tile.
   TW_DEVICE Operands operands() const {
     const int row = kCols == kN ? warp_ / 4 * 64 : 0, col = kCols == kN ? 0 : warp_ / 4 * kCols;
-    const bool within_smem_row = params_.b.major == Major::MN && kCols < kSwizzleElements;
+    const bool within_smem_row =
+        !kIsTf32 && params_.b.major == Major::MN && kCols < kSwizzleElements;
     return {ptx::operand_descriptor(stages_ + row * kSwizzleBytes),
             ptx::operand_descriptor(stages_ + kM * kSwizzleBytes +
                                     col * (within_smem_row ? 2 : kSwizzleBytes))};
@@ -126,8 +135,8 @@ class Cta {
     const int first_block = part * params_.blocks_per_cta + min(part, params_.longer_ctas);
     int k_left = min(params_.k - first_block * kBlockK,
                      (params_.blocks_per_cta + (part < params_.longer_ctas)) * kBlockK);
-    SideLoader<kM> a(params_.a, {a_, tile_.row, first_block, k_left}, stages_, 0);
-    SideLoader<kN> b(params_.b, {b_, tile_.col, first_block, k_left}, stages_, kM * kSwizzleBytes);
+    Loader<kM> a(params_.a, {a_, tile_.row, first_block, k_left}, stages_, 0);
+    Loader<kN> b(params_.b, {b_, tile_.col, first_block, k_left}, stages_, kM * kSwizzleBytes);
     const auto fill = [&](int stage, int blocks_ahead) {
       if (blocks_ahead * kBlockK < k_left) {
         a.load_next(stage);
@@ -138,7 +147,7 @@ class Cta {
 
     wait_for_previous_kernel();
 #pragma unroll 1
-    for (int block = 0; block < kStages - 1; ++block) fill(block * params_.stage_bytes, block);
+    for (int block = 0; block < kAhead; ++block) fill(block * params_.stage_bytes, block);
     meanwhile();
 
     const Operands first = operands();
@@ -146,19 +155,26 @@ class Cta {
     int stage = 0, previous = last;
 #pragma unroll 1
     do {
-      a.load_tail();
-      b.load_tail();
-      ptx::wait_copies<kStages - 2>(kStages - 2);
-      a.realign(stage, k_left);
-      b.realign(stage, k_left);
+      if constexpr (kIsTf32) {
+        ptx::wait_copies<kAhead - 1>(kAhead - 1);
+        __syncthreads();
+        a.realign(stage);
+        b.realign(stage);
+      } else {
+        a.load_tail();
+        b.load_tail();
+        ptx::wait_copies<kAhead - 1>(kAhead - 1);
+        a.realign(stage, k_left);
+        b.realign(stage, k_left);
+      }
       ptx::fence_async_proxy();
       __syncthreads();
       ptx::pin_registers(sums);
-      with_majors<true, true>(params_.a.major, params_.b.major, [&]<class Layout>(Layout) {
-        multiply_stage<kArithmetic, Layout>(sums, {first.a + stage / 16U, first.b + stage / 16U},
-                                            true);
+      const unsigned offset = kIsTf32 ? 0 : stage / 16U;
+      with_majors<!kIsTf32, !kIsTf32>(params_.a.major, params_.b.major, [&]<class Layout>(Layout) {
+        multiply_stage<kArithmetic, Layout>(sums, {first.a + offset, first.b + offset}, true);
       });
-      fill(previous, kStages - 1);
+      fill(kIsTf32 ? stage : previous, kAhead);
       previous = stage;
       stage = stage == last ? 0 : stage + params_.stage_bytes;
       ptx::wgmma_wait<0>();
@@ -188,13 +204,13 @@ inline Params make_params(const GemmLaunch& launch, dim3 grid) {
   const GemmProblem& problem = launch.problem;
   const GemmPlan& plan = launch.plan;
   const NonPersistentLayout layout(plan);
-  const RegisterStore register_store(problem);
-  const int blocks = static_cast<int>(ceil_div(problem.k, kBlockK));
+  const RegisterStore register_store(launch);
+  const int blocks = static_cast<int>(ceil_div(problem.k * size_of(problem.dtype), kSwizzleBytes));
   const int parts = plan.splits * plan.cluster_k;
   return {
       OperandPrefetch(launch, std::int64_t{NonPersistentTile::kThreads} * grid.x * grid.y * grid.z),
-      make_operand(problem, problem.a, problem.m, plan.a.major, layout.a_overhang),
-      make_operand(problem, problem.b, problem.n, plan.b.major, layout.b_overhang),
+      make_operand(problem, problem.a, problem.m, plan.a.major, layout.a_aside),
+      make_operand(problem, problem.b, problem.n, plan.b.major, layout.b_aside),
       static_cast<int>(problem.k),
       blocks / parts,
       blocks % parts,

@@ -1,55 +1,13 @@
-// The loader for operands that lie anywhere: contiguous rows or columns of 16-bit values, at any
-// address and pitch.
+// The loader for 16-bit values, which wgmma reads in either major.
 #pragma once
 
 #include "device/ptx/cp_async.cuh"
 #include "device/ptx/opaque.cuh"
 #include "device/ptx/shared.cuh"
 #include "gemm/cuda/dispatch.cuh"
+#include "gemm/cuda/sm90/nonpersistent/operand.cuh"
 
 namespace tilewright::gpu::sm90::nonpersistent {
-
-inline constexpr int kBlockK = NonPersistentTile::kBlockK;
-
-/// An operand [rows, k]. Steps and places are in bytes.
-struct Operand {
-  const std::byte* data;
-  const std::byte* tail;  ///< where the whole chunks of 16 bytes end
-  std::uint32_t pitch;
-  std::uint32_t row_step;
-  std::uint32_t block_step;  ///< from one k-block to the next
-  int rows;
-  int overhang;  ///< the place in a stage of its rows' overhangs
-  Major major;
-};
-
-inline Operand make_operand(const GemmProblem& problem, const Matrix& matrix, std::int64_t rows,
-                            Major major, int overhang) {
-  const auto* data = static_cast<const std::byte*>(matrix.data);
-  const std::byte* end = data + 2 +
-                         2 * matrix.offset(matrix.outer_stride > 0 ? problem.outer_batch - 1 : 0,
-                                           matrix.inner_stride > 0 ? problem.inner_batch - 1 : 0,
-                                           rows - 1, problem.k - 1);
-  const bool along_k = major == Major::K;
-  const auto pitch =
-      static_cast<std::uint32_t>(2 * (along_k ? matrix.row_stride : matrix.col_stride));
-  return {data,
-          end - reinterpret_cast<std::uintptr_t>(end) % 16,
-          pitch,
-          along_k ? pitch : 2,
-          along_k ? kSwizzleBytes : kBlockK * pitch,
-          static_cast<int>(rows),
-          overhang,
-          major};
-}
-
-/// The part of an operand that one CTA reads.
-struct Window {
-  const std::byte* matrix;
-  int first_row;
-  int first_block;
-  int k;
-};
 
 /// One thread's share of copying a panel of kRows rows into swizzled shared memory, a k-block at a
 /// time.
@@ -106,7 +64,7 @@ class PanelLoader {
     if (along_k_) {
       bytes_left_ -= kSwizzleBytes;
     } else {
-      smem_rows_left_ -= kBlockK;
+      smem_rows_left_ -= kSwizzleElements;
     }
   }
 
@@ -154,10 +112,6 @@ class PanelLoader {
     return static_cast<int>(threadIdx.x / 32 + 8 * (along_k_ ? lane / 8 : lane / (kRows / 8)));
   }
 
-  static TW_DEVICE std::uint64_t wide(std::uint32_t count, std::uint32_t step) {
-    return std::uint64_t{count} * step;
-  }
-
   template <int kWords>
   TW_DEVICE uint4 shifted(uint4 low, uint4 high) const {
     const std::uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
@@ -185,11 +139,11 @@ class SideLoader {
   TW_DEVICE SideLoader(const Operand& operand, const Window& window, std::uint32_t stages,
                        int place)
       : operand_(operand),
-        upper_(operand, window, stages + place, stages + operand.overhang),
-        lower_(operand,
-               {window.matrix, window.first_row + kPanelRows, window.first_block, window.k},
-               stages + place + kPanelRows * kSwizzleBytes,
-               stages + operand.overhang + kPanelRows * 16) {}
+        upper_(operand, window, stages + place, stages + operand.aside),
+        lower_(
+            operand, {window.matrix, window.first_row + kPanelRows, window.first_block, window.k},
+            stages + place + kPanelRows * kSwizzleBytes, stages + operand.aside + kPanelRows * 16) {
+  }
 
   TW_DEVICE void load_next(int stage) {
     upper_.load_next(stage, tail_);
