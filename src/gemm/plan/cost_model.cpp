@@ -75,8 +75,9 @@ struct SideLoad {
                               ? alignment_of(how.staged_pitch * size_of(shape.dtype))
                               : layout.pitch_alignment;
     const bool along_k = how.major == Major::K;
+    const int span = shape.block_k();
     const double rows = rows_inside(all_rows, tile_rows);
-    const double smem_rows = along_k ? rows : std::ceil(rows / kSwizzleElements) * kSwizzleElements;
+    const double smem_rows = along_k ? rows : std::ceil(rows / span) * span;
     arriving = smem_rows * kSwizzleBytes / kPortBytes;
     from_l2 = (all_rows > tile_rows ? smem_rows : rows) *
               (alignment < kCacheLineBytes ? kMisalignedTraffic : 1) / multicast;
@@ -85,8 +86,8 @@ struct SideLoad {
            : alignment == 32 ? kOffCacheLineRow
                              : 0) /
           multicast;
-    const bool is_narrow = !along_k && all_rows <= tile_rows && all_rows % kSwizzleElements != 0;
-    crowded = is_narrow ? 1.0 * kSwizzleElements / multicast : 0;
+    const bool is_narrow = !along_k && all_rows <= tile_rows && all_rows % span != 0;
+    crowded = is_narrow ? 1.0 * span / multicast : 0;
   }
 };
 

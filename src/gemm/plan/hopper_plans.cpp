@@ -60,6 +60,8 @@ void list_persistent(const Candidates& candidates) {
         stages_needlessly(plan, shape) || splits_wastefully(plan, shape)) {
       continue;
     }
+    if (tile.reads_mn_major_a(plan.arithmetic) && !shape.a.aligned_rows && shape.a.aligned_columns)
+      plan.a = {Major::MN};
     plan.stages = tile.stages();
     plan.shared_bytes = tile.shared_bytes();
     if (tile.splits_k_in_cluster() && !shape.gated) add_cluster_split_k(candidates, plan, block_k);

@@ -58,6 +58,10 @@ struct WgmmaTile {
   }
   /// Such tiles only even out the last wave, and are built for the 16-bit types alone.
   constexpr bool in_between() const { return !ping_pong && ((n & (n - 1)) != 0 || m > 128); }
+  /// TF32 has to pass such an operand through registers.
+  constexpr bool reads_mn_major_a(Arithmetic arithmetic) const {
+    return arithmetic == Arithmetic::Tf32 ? !ping_pong : arithmetic != Arithmetic::Tf32x3;
+  }
   /// Whether a cluster can split its K.
   constexpr bool splits_k_in_cluster() const { return consumer_rows() == 64 && n <= 128; }
 };

@@ -46,9 +46,9 @@ class Cta {
   /// For one thread of each of the first four warps.
   TW_DEVICE void produce(int warp) {
     if (warp < 2) {
-      produce_side<kM>(params_.a, &WorkTile::m, 0, warp);
+      produce_side<kM, kTransposesA ? kBlockK : kSwizzleElements>(params_.a, &WorkTile::m, 0, warp);
     } else {
-      produce_side<kN>(params_.b, &WorkTile::n, kM * kSwizzleBytes, warp - 2);
+      produce_side<kN, kSwizzleElements>(params_.b, &WorkTile::n, kM * kSwizzleBytes, warp - 2);
     }
   }
 
@@ -92,6 +92,11 @@ class Cta {
         start_from_bias<T>(problem, sums, corner, kWgmmaM);
       if constexpr (kArithmetic == Arithmetic::Tf32x3) {
         multiply_and_promote<kStageBytes>(sums, pipeline_, operands, tile.blocks);
+      } else if (kTransposesA && params_.a.major == Major::MN) {
+        if constexpr (kTransposesA) {
+          multiply_through_registers<kStageBytes>(sums, pipeline_, stages_, warp * kBoxRows,
+                                                  operands.b, tile.blocks);
+        }
       } else {
         ptx::pin_registers(sums);
         if (kPingPong) ping_pong.wait();
@@ -116,6 +121,8 @@ class Cta {
   static constexpr int kM = kTile.m, kN = kTile.n, kBoxes = kTile.boxes;
   static constexpr bool kPingPong = kTile.ping_pong, kSplitsK = kTile.splits_k_in_cluster();
   static constexpr int kRows = kTile.consumer_rows(), kRowBlocks = kRows / kWgmmaM;
+  static constexpr bool kTransposesA = !kIs16BitFloat<T> && kTile.reads_mn_major_a(kArithmetic);
+  static constexpr int kBlockK = kSwizzleBytes / sizeof(T);
   static constexpr int kStages = kTile.stages(), kStageBytes = kTile.stage_bytes();
 
   // Shared memory: the stages, the warps' boxes, the barriers.
@@ -167,16 +174,15 @@ class Cta {
     });
   }
 
-  template <int kSideRows, class Loader>
+  template <int kSideRows, int kSpan, class Loader>
   TW_DEVICE void produce_side(const Loader& loader, int WorkTile::* index, int offset,
                               int producer) {
-    constexpr int kBlockK = kSwizzleBytes / sizeof(T);
     if (producer >= loader.producers) return;
     loader.prefetch_map(producer);
     for (int item = first_item_; item < params_.scheduler.items(); item += item_step_) {
       const WorkTile tile = params_.scheduler.tile(item, rank_);
-      const typename Loader::template TileLoads<kSideRows> loads(loader, tile, tile.*index, rank_,
-                                                                 producer);
+      const typename Loader::template TileLoads<kSideRows, kSpan> loads(loader, tile, tile.*index,
+                                                                        rank_, producer);
       if (item == first_item_) start();  // only now, to overlap the above with `prepare`
       const int end = (tile.first_block + tile.blocks) * kBlockK;
 #pragma unroll 1

@@ -26,7 +26,7 @@ struct MulticastGroup {
 };
 
 /// A side of a tile is a stack of equal boxes. CTAs that share the side take the boxes in turn, and
-/// multicast them; or if boxes of 64 rows would not come out even, a slice of the k of each. A
+/// multicast them; or if MN-major boxes would not come out even, a slice of the k of each. A
 /// gated product's b side is two sources, gate above up, so that a thread ends up with both sums of
 /// an output.
 ///
@@ -53,8 +53,8 @@ struct DenseLoader {
   }
 
   /// One producer's loads for one tile, worked out once: it is a single thread, and whatever it
-  /// does for each stage delays the loads.
-  template <int kRows>
+  /// does for each stage delays the loads. An MN-major box spans kSpan rows.
+  template <int kRows, int kSpan>
   class TileLoads {
    public:
     /// `index` is the tile's place along this side, and `rank` the CTA's in its cluster.
@@ -69,7 +69,7 @@ struct DenseLoader {
       const int member = loader.multicast.index_of(rank);
       first_k_ = member * loader.slice;
       const int rows = max(0, min(loader.rows - index * loader.source_rows, loader.source_rows));
-      const int smem_rows = along_k_ ? rows : (rows + kSwizzleElements - 1) & -kSwizzleElements;
+      const int smem_rows = along_k_ ? rows : (rows + kSpan - 1) & -kSpan;
       bytes_ = producer == 0 ? loader.sources * smem_rows * kSwizzleBytes : 0;
 #pragma unroll
       for (int i = 0; i < kBoxes; ++i) {
@@ -102,7 +102,7 @@ struct DenseLoader {
     }
 
    private:
-    static constexpr int kBoxes = ceil_div(kRows, 2 * kSwizzleElements);
+    static constexpr int kBoxes = ceil_div(kRows, 2 * kSpan);
 
     struct Box {
       bool wanted;
@@ -149,10 +149,10 @@ DenseLoader<kSources> make_loader(const Side<kSources>& side, const GemmLaunch& 
   DenseLoader<kSources> loader{};
   loader.major = side.major;
   loader.multicast = side.multicast;
-  const int ctas = side.multicast.count;
-  loader.box_rows = along_k ? side.tile_rows / std::max(sources, ctas) : kSwizzleElements;
+  const int ctas = side.multicast.count, span = kSwizzleBytes / size_of(problem.dtype);
+  loader.box_rows = along_k ? side.tile_rows / std::max(sources, ctas) : span;
   const int boxes = ceil_div(side.tile_rows, loader.box_rows);
-  loader.slice = boxes % ctas == 0 ? 0 : kSwizzleElements / ctas;
+  loader.slice = boxes % ctas == 0 ? 0 : span / ctas;
   loader.producers = boxes > (loader.slice > 0 ? 1 : ctas) ? 2 : 1;
   loader.source_rows = side.tile_rows / sources;
   loader.sources = sources;

@@ -1,7 +1,8 @@
-// The consumers' main loop, with both operands in shared memory.
+// The consumers' main loops.
 #pragma once
 
-#include "device/ptx/wgmma.cuh"
+#include "device/ptx/swizzle.cuh"
+#include "device/ptx/wgmma_tf32.cuh"
 #include "gemm/cuda/dispatch.cuh"
 #include "gemm/cuda/sm90/pipeline.cuh"
 
@@ -69,6 +70,60 @@ TW_DEVICE void multiply_blocks(float (&sums)[kRowBlocks][kValues], Pipeline<kSta
     pipeline.advance();
   } while (++block < blocks);
   all_queued();
+  ptx::wgmma_wait<0>();
+  ptx::pin_registers(sums);
+  pipeline.release_previous();
+}
+
+/// multiply_blocks for a TF32 a that is MN-major, which wgmma can take only from registers.
+/// `stages` is the address of stage 0, and `first_row` the warp's. Half of a block's fragments are
+/// read while the other half is multiplied.
+template <int kStageBytes, int kValues, int kStages>
+TW_DEVICE void multiply_through_registers(float (&sums)[1][kValues], Pipeline<kStages>& pipeline,
+                                          std::uint32_t stages, int first_row, std::uint64_t b,
+                                          int blocks) {
+  // A lane has k and k + 4 of two rows. Half of the lanes read k + 4 first, or they would all crowd
+  // into half of the banks.
+  const int lane = static_cast<int>(threadIdx.x % 32);
+  const bool is_reversed = lane >= 16;
+  const int place = first_row / 32 * 32 * kSwizzleBytes +
+                    ptx::swizzle(lane % 4 + lane / 16 * 4, 4 * (first_row % 32 + lane / 4));
+  const auto read = [&](std::uint32_t (&fragment)[4], std::uint32_t lines) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const auto at = [&](int flipped) {
+        return *static_cast<const std::uint32_t*>(
+            __cvta_shared_to_generic(lines + (place ^ 32 * half ^ flipped)));
+      };
+      const std::uint32_t first = at(0), second = at(ptx::swizzle(4, 0));
+      fragment[half] = is_reversed ? second : first;
+      fragment[half + 2] = is_reversed ? first : second;
+    }
+  };
+
+  std::uint32_t fragments[2][2][4];
+  ptx::pin_registers(sums);
+  int block = 0;
+#pragma unroll 1
+  do {
+    const int offset = pipeline.stage() * kStageBytes;
+    pipeline.wait_full();
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i)
+        read(fragments[half][i], stages + offset + (2 * half + i) * 8 * kSwizzleBytes);
+      ptx::pin_registers(fragments[half]);
+      ptx::wgmma_fence();
+#pragma unroll
+      for (int i = 0; i < 2; ++i)
+        ptx::wgmma_of_tf32(sums[0], fragments[half][i], b + offset / 16 + 2 * (2 * half + i), true);
+      ptx::wgmma_commit();
+      ptx::wgmma_wait<1>();
+      if (half == 0 && block > 0) pipeline.release_previous();
+    }
+    pipeline.advance();
+  } while (++block < blocks);
   ptx::wgmma_wait<0>();
   ptx::pin_registers(sums);
   pipeline.release_previous();
