@@ -252,7 +252,6 @@ double estimate_cycles(const GemmPlan& plan, const GemmShape& shape, const Targe
   double cycles = overlap(on_sms, memory) + kExposed * std::min(on_sms, memory);
   if (!is_nonpersistent && !is_fp64)
     cycles += kPersistentStart + (plan.cluster_k > 1 ? kClusterReduction : 0);
-  if (is_nonpersistent && plan.arithmetic == Arithmetic::Tf32) cycles += 1e9;  // not yet fitted
   cycles += staging_cycles(plan, target);
   if (plan.splits > 1) cycles += kReductionKernel + kPerSplit * plan.splits;
   return cycles + kScratchTrips * static_cast<double>(plan.partial_bytes) / bandwidth;
