@@ -5,6 +5,7 @@
 
 #include "module.hpp"
 #include "quantized.hpp"
+#include "torch_gate.hpp"
 
 namespace tilewright::python {
 namespace {
@@ -70,9 +71,11 @@ class Router {
   nb::tuple watchers_{private_.attr("WATCHERS")};
 };
 
-/// What `enable()` registers. In Python it would add a quarter to the cost of a declined call.
+/// What `enable()` registers with `torch.library`.
 struct DecliningKernel {
-  nb::object ours;       ///< returns the results, or a string that says why it declines
+  /// Returns the results, or a string that says why it declines. That is of a subclass if a like
+  /// call might be taken.
+  nb::object ours;
   nb::object theirs;     ///< PyTorch's own
   nb::object reason_in;  ///< that string for an error of `ours`, unless it raises the error again
   nb::object log;
@@ -85,14 +88,18 @@ struct DecliningKernel {
   /// The type's `tp_call`. A bound function would take the arguments apart and pack them again.
   static PyObject* call(PyObject* self, PyObject* args, PyObject* options) {
     const DecliningKernel& kernel = *nb::inst_ptr<DecliningKernel>(self);
+    nb::object found;
     try {
-      nb::object found = kernel.attempt(args, options);
-      if (!PyUnicode_CheckExact(found.ptr())) return found.release().ptr();
+      found = kernel.attempt(args, options);
     } catch (nb::python_error& error) {
       error.restore();
       return nullptr;
     }
-    return PyObject_Call(kernel.theirs.ptr(), args, options);
+    PyObject* results = PyUnicode_Check(found.ptr())
+                            ? PyObject_Call(kernel.theirs.ptr(), args, options)
+                            : found.inc_ref().ptr();
+    declines_all_alike = PyUnicode_CheckExact(found.ptr());  // last: those calls may have set it
+    return results;
   }
 
   nb::object attempt(PyObject* args, PyObject* options) const {
@@ -109,6 +116,20 @@ struct DecliningKernel {
   }
 };
 
+/// `kinds` has a letter for each argument: "t" for a tensor, "o" for an out=, and any for the rest.
+Gate* register_gate(std::size_t slot, const char* name, const char* overload, std::uint16_t key,
+                    const char* kinds, nb::handle ours, nb::handle theirs) {
+  const auto stand_in = torch_abi::boxed_kernel_in(ours);
+  const auto original = torch_abi::boxed_kernel_in(theirs);
+  if (!stand_in || !original) return nullptr;
+  std::vector<Gate::Argument> arguments;
+  for (const char kind : std::string_view(kinds)) {
+    using enum Gate::Argument;
+    arguments.push_back(kind == 't' ? Operand : kind == 'o' ? Out : Option);
+  }
+  return new Gate(slot, {name, overload}, key, std::move(arguments), *stand_in, *original);
+}
+
 }  // namespace
 
 void bind_torch_routing(nb::module_& module) {
@@ -119,6 +140,9 @@ void bind_torch_routing(nb::module_& module) {
                                        {0, nullptr}};
   nb::class_<DecliningKernel>(module, "DecliningKernel", nb::type_slots(kSlots))
       .def(nb::init<nb::object, nb::object, nb::object, nb::object>());
+
+  nb::class_<Gate>(module, "Gate").def("remove", &Gate::remove);
+  module.def("register_gate", register_gate, nb::keep_alive<0, 6>(), nb::keep_alive<0, 7>());
 }
 
 }  // namespace tilewright::python

@@ -6,6 +6,7 @@ only those that PyTorch has had since 2.9.
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from typing import Any
 
@@ -99,6 +100,19 @@ def never_trace(function: Any) -> None:
     frames = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def has_known_layouts() -> bool:
+    """Those of python/bindings/torch_abi.hpp. Compare its headers before raising the bound."""
+    return tuple(map(int, torch.__version__.split(".")[:2])) <= (2, 16)
+
+
+def address_of(symbol: str) -> int | None:
+    return ctypes.cast(ctypes.CDLL(torch._C.__file__)[symbol], ctypes.c_void_p).value
+
+
+def key_number(key: str) -> int:
+    return int(getattr(torch._C.DispatchKey, key))
 
 
 def destroy_library(library: Any) -> None:

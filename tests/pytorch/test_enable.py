@@ -14,6 +14,7 @@ from unittest import mock
 import pytest
 
 import tilewright as tw
+from tilewright import _torch_private
 from tilewright.bench.suites.unedited import exact_gp
 from tilewright.torch import _aten, _wins
 from torch_support import assert_near, compiled, leaves, randn, seeded, torch, twt  # noqa: F401
@@ -316,6 +317,52 @@ def test_the_log_says_what_was_taken_and_why_not(device, ours, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_LOG", "loud")
     with ours(), pytest.raises(ValueError, match="TILEWRIGHT_LOG"):
         linalg.qr(a)
+
+
+def python_calls(call):
+    """The names of our functions that it enters."""
+    entered = []
+
+    def note(frame, event, _):
+        if event == "call" and frame.f_globals["__name__"].startswith("tilewright"):
+            entered.append(frame.f_code.co_name)
+
+    sys.setprofile(note)
+    try:
+        outcome(call)
+    finally:
+        sys.setprofile(None)
+    return entered
+
+
+@pytest.mark.skipif(not _torch_private.has_known_layouts(), reason="this PyTorch has no gates")
+def test_a_call_that_is_always_declined_does_not_enter_python(device, monkeypatch):
+    monkeypatch.delenv("TILEWRIGHT_LOG", raising=False)
+    a = randn(64, 48, 48, device=device)
+    z, partial = a[0].cfloat(), functools.partial
+    with twt.enabled(cpu=True):
+        for function in (linalg.solve, linalg.lstsq):
+            assert not python_calls(partial(function, z, z))
+        for function in (linalg.inv, linalg.det, linalg.slogdet, linalg.pinv):
+            assert not python_calls(partial(function, z))
+        for declined, alike in [
+            (partial(linalg.lstsq, a, a, driver="gels"), partial(linalg.lstsq, a, a)),
+            (partial(linalg.lstsq, a, a[:1]), partial(linalg.lstsq, a, a)),
+            (partial(linalg.qr, a[:0]), partial(linalg.qr, a)),
+        ]:
+            assert python_calls(declined)
+            assert not python_calls(declined)
+            assert python_calls(alike)
+
+
+def test_a_call_that_is_declined_for_its_values_or_its_out_is_offered_again(device, monkeypatch):
+    monkeypatch.delenv("TILEWRIGHT_LOG", raising=False)
+    a = torch.eye(48, device=device).repeat(64, 1, 1)
+    with twt.enabled(cpu=True):
+        outcome(linalg.eigvalsh, a * float("nan"))
+        assert "_eigh" in python_calls(lambda: linalg.eigvalsh(a))
+        outcome(linalg.qr, a, out=(a.double(), a.double()))
+        assert "_qr" in python_calls(lambda: linalg.qr(a, out=(a.clone(), a.clone())))
 
 
 def is_ours(device="cpu"):

@@ -43,8 +43,12 @@ def _stands_in_for(
     return enter
 
 
+class ThisOnce(str):
+    """A reason that may not hold for the next call of the same shapes, dtypes and options."""
+
+
 _MISMATCH = "the operands' shapes do not match"
-_NOT_FINITE = "the result is not finite"
+_NOT_FINITE = ThisOnce("the result is not finite")
 _DRIVER = "a driver is named"
 
 
@@ -169,7 +173,7 @@ def _lstsq(a: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | No
         least = max(torch.finfo(a.dtype).eps * max(m, n), rcond or 0)
         ranks = _core.matrix_rank(a, None, 2 * least, False)
         if ranks.min() < min(m, n):
-            return "a matrix may lack full rank"
+            return ThisOnce("a matrix may lack full rank")
     if m < n:
         x = _shortest_solution(a, sides)
     else:
@@ -277,7 +281,7 @@ def _lu_solve(
     if pivots.shape != lu.shape[:-1] or pivots.dtype is not torch.int32:
         return "the pivots do not match"
     if pivots.is_cpu and not 1 <= pivots.min() <= pivots.max() <= lu.shape[-1]:
-        return "a pivot is out of range"  # which PyTorch checks on the CPU
+        return ThisOnce("a pivot is out of range")  # which PyTorch checks on the CPU
     return _core.call_into("lu_solve", outs, lu, pivots, b, left, adjoint)
 
 
