@@ -75,6 +75,31 @@ def test_vmap_over_one_operand_at_a_time(name, rng):
     assert_close(run(stacks), [looped(i) for i in mapped], 1e-12)
 
 
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if name.startswith(("solve", "lu_solve", "lstsq", "ormqr"))]
+)
+def test_a_solver_can_be_transposed_in_its_right_hand_sides(name, rng):
+    *others, b = CASES[name].operands(rng, (2,))
+
+    def solve(b):
+        return floats(CASES[name].function(*others, b))[0]
+
+    x = solve(b)
+    y = rng.standard_normal(x.shape)
+    (transposed,) = jax.jit(jax.linear_transpose(solve, b))(y)
+    assert_close(np.sum(transposed * b), np.sum(y * x), 1e-12)
+
+
+def test_a_pivot_out_of_range_gives_nan_for_its_matrix_alone(rng):
+    a, b = rng.standard_normal((2, 4, 3, 3))
+    lu, pivots = la.lu_factor(a)
+    pivots[1, 2], pivots[2, 0] = 4, 0
+    expected = np.linalg.solve(a, b)
+    expected[1:3] = np.nan
+    for function in (la.lu_solve, jax.jit(la.lu_solve), jax.vmap(la.lu_solve)):
+        assert_close(function(*map(jnp.asarray, (lu, pivots, b))), expected, 1e-12)
+
+
 def test_gradients_of_an_ensemble_of_layers(rng):
     x, weights, biases = (rng.standard_normal(shape) for shape in [(5, 3), (2, 3, 3), (2, 3)])
 

@@ -21,6 +21,7 @@ from tilewright.jax._signature import Signature, Value
 Arguments = dict[str, Any]
 Rule = Callable[..., Any]
 
+_PLATFORMS = ("cpu", "cuda")
 # Operands that hold a factorisation, which the kernels both write and read by columns.
 _FACTORS = ("h", "r", "L", "LU")
 # Operands that do not broadcast against the first.
@@ -53,7 +54,7 @@ class Kernel:
         primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
         primitive.def_abstract_eval(self._result_types)
         batching.fancy_primitive_batchers[primitive] = self._batch
-        for platform in ("cpu", "cuda"):
+        for platform in _PLATFORMS:
             mlir.register_lowering(primitive, self._lower, platform=platform)
         if len(self._operands) > 1:
             prim_requires_devices_during_lowering.add(primitive)
@@ -118,6 +119,18 @@ class Kernel:
 
         ad.primitive_transposes[self._primitive] = adapted
         return rule
+
+    def lower_as(self, rule: Rule, platforms: Sequence[str] = _PLATFORMS) -> None:
+        """Compiles `rule(*operands, **options)` in the op's place. Transformations never see its
+        steps, which so need not be linear where the op is."""
+
+        def adapted(*operands: Any, **params: Any) -> Any:
+            given, _, options = self._split(params)
+            with jax.numpy_rank_promotion("allow"):
+                return jax.tree.leaves(rule(*self._spread(given, operands), **options))
+
+        for platform in platforms:
+            mlir.register_lowering(self._primitive, mlir.lower_fun(adapted), platform=platform)
 
     # A primitive's parameters are the op's options, and the names of its operands.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -29,7 +30,9 @@ def _solve_ex_axes(a: Any, b: Any, left: bool, **_: Any) -> Axes:
 
 lu_factor_ex = Kernel("lu_factor_ex")
 lu_solve = Kernel("lu_solve")
+_lu_solve_of_valid_pivots = Kernel("lu_solve")
 _solve_ex = Kernel("solve_ex", axes=_solve_ex_axes)
+solve = Kernel("solve_ex", axes=_solve_ex_axes)  # with NaN for a matrix that fails
 inv_ex = Kernel("inv_ex")
 det = Kernel("det")
 slogdet = Kernel("slogdet")
@@ -45,9 +48,20 @@ def solve_ex(a: Array, b: Array, *, left: bool) -> tuple[Array, Array]:
     return x, info.reshape(a.shape[:-2])
 
 
-def solve(a: Array, b: Array, *, left: bool) -> tuple[Array, Array]:
+def _solve_or_nan(a: Array, b: Array, *, left: bool) -> tuple[Array, Array]:
     x, info = _solve_ex(a, b, left)
     return nan_where_failed(x, info), info
+
+
+def _lu_solve_or_nan(lu: Array, pivots: Array, b: Array, **options: Any) -> Array:
+    """As on a GPU. The CPU's kernel would raise, which fails all of a compiled function."""
+    valid = pivots.clip(1, lu.shape[-1])
+    x = _lu_solve_of_valid_pivots(lu, valid, b, **options)
+    return nan_where_failed(x, (valid != pivots).any(-1))
+
+
+solve.lower_as(_solve_or_nan)
+lu_solve.lower_as(_lu_solve_or_nan, ["cpu"])
 
 
 def inv(a: Array) -> tuple[Array, Array]:
@@ -105,9 +119,18 @@ def _solve_jvp(a: Any, b: Any, da: Any, db: Any, *, left: bool) -> Any:
     return (x, info), (lu_solve(lu, pivots, db, left), None)
 
 
-@_solve_ex.transpose
-def _solve_transpose(grad: Any, a: Any, b: Any, _: Any, *, left: bool) -> Any:
-    return {"b": _solve_ex(a.mT, grad, left, column_major="a")[0]}
+@solve.jvp
+def _solve_or_nan_jvp(*args: Any, left: bool) -> Any:
+    (x, info), (dx, _) = _solve_jvp(*args, left=left)
+    return (nan_where_failed(x, info), info), (nan_where_failed(dx, info), None)
+
+
+def _solve_transpose(kernel: Kernel, grad: Any, a: Any, b: Any, _: Any, *, left: bool) -> Any:
+    return {"b": kernel(a.mT, grad, left, column_major="a")[0]}
+
+
+for _kernel in (solve, _solve_ex):
+    _kernel.transpose(functools.partial(_solve_transpose, _kernel))
 
 
 @inv_ex.jvp

@@ -176,6 +176,11 @@ def _lstsq_jvp(a: Any, b: Any, da: Any, db: Any, *, rcond: float | None) -> Any:
     return x, free + times(p, total(db, of_residual - times(da, x) - times(a, free)))
 
 
+@lstsq.transpose
+def _lstsq_transpose(grad: Any, a: Any, b: Any, _: Any, *, rcond: float | None) -> Any:
+    return {"b": lstsq(a.mT, grad, rcond, column_major="a")}
+
+
 FUNCTIONS = {
     kernel.entry: kernel
     for kernel in (eigh, eigvalsh, svd, svdvals, polar, spd_power, pinv, matrix_rank, lstsq)
