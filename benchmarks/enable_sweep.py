@@ -25,14 +25,14 @@ ORDERS = (3, 16, 32, 64, 128, 256, 512, 1024, 2048)
 BATCHES = (1, 4, 64, 2048)
 MOST_ELEMENTS = 1 << 23
 
-# What declining costs, and the noise.
-ALLOWED_SECONDS, ALLOWED_RATIO = 10e-6, 1.05
+ALLOWED_SECONDS, ALLOWED_RATIO = 5e-6, 1.05  # the noise
+ATTEMPTS = 3  # a loss counts if it is there each time
 
 # From positive definite matrices, the call.
 FACTORISATIONS: dict[str, Callable[[Tensor], Call]] = {
     **{
         name: partial(partial, getattr(linalg, name))
-        for name in ("qr", "eigh", "eigvalsh", "svd", "svdvals", "inv", "slogdet")
+        for name in ("qr", "eigh", "eigvalsh", "svd", "svdvals", "inv", "det", "slogdet")
     },
     "geqrf": partial(partial, torch.geqrf),
     "householder_product": lambda a: partial(linalg.householder_product, *torch.geqrf(a)),
@@ -73,9 +73,24 @@ def seconds(call: Call) -> float:
 def calls_of(name: str, batch: int, n: int, dtype: torch.dtype) -> dict[str, Call]:
     x = torch.randn(batch, n, n, device="cuda", dtype=dtype)
     a = (x + x.mT) / (4 * n**0.5) + 2 * torch.eye(n, device="cuda")
+    label = f"{name} {dtype} {batch} of {n}x{n}"
     if name in FACTORISATIONS:
-        return {"": FACTORISATIONS[name](a)}
-    return {f", {p} columns": SOLVES[name](a, x[..., :p].contiguous()) for p in (1, n)}
+        return {label: FACTORISATIONS[name](a)}
+    return {f"{label}, {p} columns": SOLVES[name](a, x[..., :p].contiguous()) for p in (1, n)}
+
+
+def losses_among(calls: dict[str, Call]) -> dict[str, tuple[float, float]]:
+    """Our seconds and PyTorch's."""
+    for _ in range(ATTEMPTS):
+        theirs = {label: seconds(call) for label, call in calls.items()}
+        with tilewright.torch.enabled():
+            ours = {label: seconds(call) for label, call in calls.items()}
+        calls = {
+            label: call
+            for label, call in calls.items()
+            if ours[label] > ALLOWED_RATIO * theirs[label] + ALLOWED_SECONDS
+        }
+    return {label: (ours[label], theirs[label]) for label in calls}
 
 
 def main() -> int:
@@ -90,18 +105,15 @@ def main() -> int:
 
     cases = losses = 0
     names, dtypes = arguments.names or FACTORISATIONS | SOLVES, (torch.float32, torch.float64)
-    for name, dtype, batch, n in itertools.product(names, dtypes, BATCHES, ORDERS):
-        if batch * n * n > MOST_ELEMENTS:
-            continue
-        for sides, call in calls_of(name, batch, n, dtype).items():
-            theirs = seconds(call)
-            with tilewright.torch.enabled():
-                ours = seconds(call)
-            cases += 1
-            if ours > ALLOWED_RATIO * theirs + ALLOWED_SECONDS:
-                losses += 1
-                label = f"{name} {dtype} {batch} of {n}x{n}{sides}"
-                print(f"{label}: {1e6 * ours:.0f} us, from {1e6 * theirs:.0f}")
+    for name, dtype in itertools.product(names, dtypes):
+        calls: dict[str, Call] = {}
+        for batch, n in itertools.product(BATCHES, ORDERS):
+            if batch * n * n <= MOST_ELEMENTS:
+                calls |= calls_of(name, batch, n, dtype)
+        cases += len(calls)
+        for label, (ours, theirs) in losses_among(calls).items():
+            losses += 1
+            print(f"{label}: {1e6 * ours:.0f} us, from {1e6 * theirs:.0f}")
     print(f"slower in {losses} of {cases} cases on {torch.cuda.get_device_name()}")
     return int(losses > 0)
 

@@ -201,7 +201,7 @@ def test_the_peer_of_a_pytorch_case_computes_the_same_thing(kind):
         unedited.LowRankPca(2, 30, 20, 4),
         unedited.SoapRefresh({8: 2, 12: 1}),
         unedited.ShampooRefresh({8: 2, 12: 1}),
-        unedited.DeclinedCall(),
+        *unedited.DECLINED_CALLS,
     ],
     ids=lambda case: case.label,
 )

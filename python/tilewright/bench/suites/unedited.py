@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import statistics
 import time
@@ -201,30 +202,40 @@ class GpStep:
 class DeclinedCall:
     """A call that is too small to keep the device busy, so its time is the host's."""
 
+    name: str
+    dtype: str = "complex64"  # a real one is declined for its size
+
     @property
     def label(self) -> str:
-        return "cholesky_ex complex64 2x2"
+        return f"{self.name} {self.dtype} 2x2"
 
     def prepare(self, library: Library) -> Workload:
         torch = torch_module()
-        a = torch.tensor([[4, 2], [2, 10]], dtype=torch.complex64, device=library.device)
-        return _both_ways(
-            lambda: torch.linalg.cholesky_ex(a),
-            library,
-            lambda found: library.to_float64(found.L.real),
-            library.to_float64(torch.tensor([[2, 0], [1, 3]])),
-            1e-6,
-            calls=100,
-            turns=5,
-        )
+        function = getattr(torch.linalg, self.name)
+        matrices = [[[4, 2], [2, 10]], [[1, 0], [3, 2]]][: 1 + (self.name in ("solve", "lstsq"))]
+        operands = torch.tensor(matrices, device=library.device).to(getattr(torch, self.dtype))
+        call = functools.partial(function, *operands)
+
+        def first(found: Any) -> Float64Array:
+            return library.to_float64((found[0] if isinstance(found, tuple) else found).real)
+
+        exact = first(function(*torch.tensor(matrices, dtype=torch.float64, device="cpu")))
+        return _both_ways(call, library, first, exact, 1e-5, calls=10, turns=20)
 
 
-def _row(name: str, title: str, case: Any, package: str | None = None) -> Row:
+DECLINED_CALLS = [
+    *map(DeclinedCall, ("cholesky_ex", "solve", "det", "inv", "lstsq")),
+    DeclinedCall("svdvals", "float32"),
+    DeclinedCall("lstsq", "float32"),
+]
+
+
+def _row(name: str, title: str, *cases: Any, package: str | None = None) -> Row:
     return Row(
         name,
         title,
         "without enable()",
-        [case],
+        cases,
         host_time=True,
         needs_torch=True,
         needs_package=package,
@@ -237,7 +248,7 @@ SUITE = Suite(
         _row("enable-pca", "unedited pca_lowrank", LowRankPca(256, 1024, 512, 32)),
         _row("enable-soap", "unedited SOAP refresh", SoapRefresh(GPT2_SMALL)),
         _row("enable-shampoo", "unedited Shampoo refresh", ShampooRefresh(GPT2_SMALL)),
-        _row("enable-gp", "unedited GPyTorch step", GpStep(64, 512), "gpytorch"),
-        _row("enable-declined", "a call that enable() declines", DeclinedCall()),
+        _row("enable-gp", "unedited GPyTorch step", GpStep(64, 512), package="gpytorch"),
+        _row("enable-declined", "calls that enable() declines", *DECLINED_CALLS),
     ],
 )
