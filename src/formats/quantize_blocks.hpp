@@ -21,18 +21,35 @@ void with_block_codec(QuantizedFormat format, const Body& body) {
   });
 }
 
+/// The threads that share a block, and take its octets in turns. On the CPU there is one.
+struct OneThread {
+  constexpr int rank() const { return 0; }
+  constexpr int size() const { return 1; }
+
+  /// Of all the threads' values.
+  template <class Bits>
+  constexpr Bits greatest(Bits own) const {
+    return own;
+  }
+
+  /// The four bytes of an octet's codes.
+  static constexpr void store(std::uint8_t* bytes, std::int64_t stride, std::uint32_t word) {
+    for (int i = 0; i < 4; ++i) bytes[i * stride] = word >> 8 * i;
+  }
+};
+
 /// `at.col` counts blocks. `load(place, room)` returns an octet of the dense values as floats,
-/// which it may put in `room`. It reads the
-/// block twice, since a block may be a whole row.
-template <class Codec, class Load>
-TW_HOST_DEVICE void quantize_block(const QuantizeBlocksProblem& problem, Place at,
-                                   const Load& load) {
+/// which it may put in `room`. It reads the block twice, since a block may be a whole row.
+template <class Codec, class Load, class Team = OneThread>
+TW_HOST_DEVICE void quantize_block(const QuantizeBlocksProblem& problem, Place at, const Load& load,
+                                   Team team = {}) {
   const QuantizedMatrices& out = problem.quantized;
   const bool is_last = at.col + 1 == problem.blocks_per_row();
   const std::int64_t end = is_last ? out.k : (at.col + 1) << out.scales.log_cols;
   at.col <<= out.scales.log_cols;
   const auto for_each_octet = [&](const auto& body) {
-    for (Place place = at; place.col < end; place.col += kOctet) {
+    Place place = at;
+    for (place.col += team.rank() * kOctet; place.col < end; place.col += team.size() * kOctet) {
       float room[kOctet];
       body(place, load(place, room));
     }
@@ -55,19 +72,21 @@ TW_HOST_DEVICE void quantize_block(const QuantizeBlocksProblem& problem, Place a
     top = std::max(top, tops[i]);
     bottom = std::max(bottom, bottoms[i]);
   }
-  Range range{bits_as<float>(bottom), bits_as<float>(top)};
+  Range range{bits_as<float>(team.greatest(bottom)), bits_as<float>(team.greatest(top))};
   range.is_finite = magnitude_of(range.least) < kInfinity && magnitude_of(range.most) < kInfinity;
 
   const BlockScale scale = Codec::scale_for(range, out.scales);
-  *out.scale_at<Codec>(at) = scale.bits;
-  if (out.scales.has_zero_points()) *out.zero_point_at(at) = scale.zero_point;
+  if (team.rank() == 0) {
+    *out.scale_at<Codec>(at) = scale.bits;
+    if (out.scales.has_zero_points()) *out.zero_point_at(at) = scale.zero_point;
+  }
   for_each_octet([&](const Place& place, const float* octet) {
     std::uint32_t word = 0;
     TW_KEEP_LOOP_ON_HOST
     for (int i = 0; i < kOctet; ++i) word |= Codec::code_of(octet[i], scale) << 4 * i;
     if (!range.is_finite) word = 0;  // the sign of a NaN depends on the processor
     std::uint8_t* bytes = out.codes_at<Codec>(place);
-    for (int i = 0; i < 4; ++i) bytes[i * out.packed.col_stride] = word >> 8 * i;
+    team.store(bytes, out.packed.col_stride, word);
   });
 }
 
