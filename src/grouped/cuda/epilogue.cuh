@@ -19,14 +19,14 @@ class Epilogue {
   TW_DEVICE Epilogue(std::byte* buffers, int warp, Role role)
       : buffer_(reinterpret_cast<W*>(buffers) + warp * kBufferSize), warp_(warp), role_(role) {}
 
-  /// `deferred_scale` undoes the power of two that decoding left in the sums.
+  /// The first `stored` tokens, a multiple of 16, are left out of StorePath::Direct.
   template <int kValues>
   TW_DEVICE void finish_tile(const GroupedProduct& product, const TileInfo& tile_info,
-                             StorePath path, W (&sums)[1][kValues], float deferred_scale) const {
+                             StorePath path, W (&sums)[1][kValues], float deferred_scale,
+                             int stored = 0) const {
     const GemmProblem& gemm = product.gemm;
     const Tile& tile = tile_info.tile;
-    const float token_scale = deferred_scale * (product.a.factor * tile_info.factors[0]);
-    const W scale = token_scale * (product.b.factor * tile_info.factors[1]);
+    const W scale = tile_info.scale(product, deferred_scale);
     const int first_col =
         role_.first_col(tile, gemm.gated) + warp_ % 4 * (kCols >> int{gemm.gated});
     if (first_col >= gemm.n) return;
@@ -34,12 +34,13 @@ class Epilogue {
     if (role_.split() > 0) return;
 
     if constexpr (kIs16BitFloat<T>) {
-      if (path == StorePath::Direct) return store_directly<T>(gemm, tile, first_col, sums, scale);
+      if (path == StorePath::Direct)
+        return store_directly<T>(gemm, tile, first_col, sums, scale, stored);
       if (path == StorePath::DirectFloat)
         return store_directly<float>(gemm, tile, first_col, sums, scale);
     }
     // A lane finishes 4 columns at a time. If gated, the buffer's second half is up.
-    const W up_scale = gemm.gated ? token_scale * (product.up.factor * tile_info.factors[2]) : 0;
+    const W up_scale = gemm.gated ? tile_info.scale(product, deferred_scale, true) : 0;
     const int log_vectors = gemm.gated ? 1 : 2;
     const int tokens = tile.tokens;
 #pragma unroll 1
@@ -109,7 +110,7 @@ class Epilogue {
   // columns, and eight lanes fill a sector.
   template <class Out, int kValues>
   static TW_DEVICE void store_directly(const GemmProblem& gemm, const Tile& tile, int first_col,
-                                       const W (&sums)[1][kValues], W scale) {
+                                       const W (&sums)[1][kValues], W scale, int stored = 0) {
     const int lane = ptx::fresh_lane(), token = lane % 4 * 2, col = first_col + lane / 4 * 2;
     const int tokens = tile.tokens, left = col < gemm.n ? tokens - token : 0;
     const std::int64_t stride = gemm.out.row_stride;
@@ -117,6 +118,7 @@ class Epilogue {
 #pragma unroll
     for (int i = 0; i < kValues; i += 4, out += 8 * stride) {
       if (2 * i % kTokens == 0 && 2 * i >= tokens) return;
+      if (2 * i / kTokens * kTokens < stored) continue;
 #pragma unroll
       for (int e = 0; e < 2; ++e) {
         const auto pair = round_pair<Out>(sums[0][i + e] * scale, sums[0][i + 2 + e] * scale);

@@ -23,7 +23,9 @@ void run(const Launch& launch) {
       return launch_family<GemmFamily::Mma>(launch);
 #ifdef TILEWRIGHT_WITH_SM90
     case GemmFamily::Wgmma:
-      return launch_family<GemmFamily::Wgmma>(launch);
+      if (!launch.plan.is_wide()) return launch_family<GemmFamily::Wgmma>(launch);
+      return with_format(*launch.plan.weight_format,
+                         [&](auto format) { launch_wide<decltype(format)::value>(launch); });
 #endif
     default:
       throw Error("the planned kernel is not in this build");

@@ -43,7 +43,7 @@ class Consumer {
 
   TW_DEVICE void run(int warp) {
     // The producers are still looking for their first tile.
-    if (warp == 0 && ptx::elect_one()) pipeline_.init();
+    if (warp == 0 && ptx::elect_one()) pipeline_.init(GroupedGeometry::kWarpgroups);
     if constexpr (kFamily == GemmFamily::Wgmma) {
       if (warp == 0) ptx::fence_barrier_init();
       if (warp == 1) prefetch_maps(params_.maps[0], params_.loads[0]);
@@ -215,13 +215,7 @@ template <GemmFamily kFamily, class Weights>
 void launch_with(const Launch& request) {
   Params params = make_params(request, SharedMemory<kFamily, Weights>::kGeometry);
   if constexpr (kFamily == GemmFamily::Wgmma) map_operands<Weights>(params);
-  const Groups& groups = request.problem.groups;
-  const auto at_most_sms = [&](std::int64_t count) {
-    return std::min<std::int64_t>(count, request.target.sm_count / request.plan.slices);
-  };
-  const std::int64_t ctas =
-      at_most_sms(at_most_sms(groups.count * ceil_div(groups.max_rows, request.plan.tile_tokens)) *
-                  params.tiling.column_tiles);
+  const unsigned ctas = count_ctas(request, params, request.target.sm_count);
   launch<grouped_kernel<kFamily, Weights>>(
       {dim3(ctas, request.plan.slices), GroupedGeometry::kThreads, request.plan.shared_bytes},
       request.stream, params);

@@ -8,46 +8,9 @@
 #include "formats/swizzle.hpp"
 #include "grouped/cuda/grouped.hpp"
 #include "grouped/cuda/scheduler.cuh"
+#include "grouped/plan/access.hpp"
 
 namespace tilewright::gpu::grouped {
-
-/// The widest loads with which an operand's rows can be read.
-enum class Access : std::uint8_t {
-  Chunks,    ///< 16 bytes, of which a row has a whole number
-  Words,     ///< 4 bytes
-  Elements,  ///< any strides
-  Columns,   ///< 16 bytes along the columns of 16-bit weights, which ldmatrix then transposes
-};
-
-/// Whether the bytes of two rows can be counted in 32 bits.
-inline bool has_32_bit_pitch(const Matrix& matrix, int element_bytes) {
-  return matrix.row_stride >= 0 && matrix.row_stride * element_bytes >> 31 == 0;
-}
-
-inline Access access_of(const Matrix& matrix, std::int64_t length, int element_bytes) {
-  const auto bits = reinterpret_cast<std::uintptr_t>(matrix.data) |
-                    static_cast<std::uintptr_t>(matrix.row_stride | matrix.outer_stride | length) *
-                        static_cast<std::uintptr_t>(element_bytes);
-  if (matrix.col_stride != 1 || bits % 4 != 0) return Access::Elements;
-  return bits % 16 == 0 && has_32_bit_pitch(matrix, element_bytes) ? Access::Chunks : Access::Words;
-}
-
-inline Access access_of(const Scales& scales, std::int64_t k) {
-  if (scales.format != QuantizedFormat::Nvfp4) {  // ScaleWindows takes any alignment
-    const auto has_rows = [&](const Matrix& matrix, int bytes) {
-      return matrix.data == nullptr || ((matrix.col_stride == 1 || scales.per_row(k) == 1) &&
-                                        has_32_bit_pitch(matrix, bytes));
-    };
-    return has_rows(scales.blocks, size_of(scales.dtype)) && has_rows(scales.zero_points, 1)
-               ? Access::Words
-               : Access::Elements;
-  }
-  if (!scales.swizzled) {
-    if (!has_32_bit_pitch(scales.blocks, 2)) return Access::Elements;
-    return access_of(scales.blocks, scales.per_row(k), 1);
-  }
-  return access_of({scales.blocks.data, 0, 1, scales.blocks.outer_stride}, 4, 1);
-}
 
 /// How one product is read.
 struct LoadPlan {
@@ -57,7 +20,8 @@ struct LoadPlan {
   int length;  ///< of a row of the weights: its values if dense, or else the bytes of its codes
   int blocks;  ///< the k-blocks of a slice: a positive multiple of the splits
   bool tma_weights = false;  ///< TMA can load the weights
-  bool tma_tokens = false;   ///< and the tokens too
+  bool keeps_weights = false;
+  bool tma_tokens = false;  ///< and the tokens too
 
   /// Of this CTA's slice.
   TW_DEVICE int first_block() const { return static_cast<int>(blockIdx.y) * blocks; }
@@ -89,6 +53,8 @@ struct Params {
   int log_splits;
   int stages;
   int stage_bytes;
+  int token_stages;  ///< of a wide plan
+  int experiment;
   LoadPlan loads[2];
   StorePath store_paths[2];
   GroupedProblem problem;
@@ -98,9 +64,7 @@ struct Params {
 inline LoadPlan plan_loads(const GroupedProduct& product, const GroupedPlan& plan, int block_k) {
   const GemmProblem& gemm = product.gemm;
   const auto values = [&](const Matrix& matrix, const Scales& scales) {
-    return scales.quantized()
-               ? access_of(matrix, gemm.k / info_of(scales.format).codes_per_byte(), 1)
-               : access_of(matrix, gemm.k, size_of(gemm.dtype));
+    return access_of_values(gemm, matrix, scales);
   };
   const auto by_columns = [&](const Matrix& matrix) {
     return !plan.weight_format && is_half(gemm.dtype) &&
@@ -134,21 +98,34 @@ inline StorePath store_path_of(const GemmProblem& gemm, const LoadPlan& loads) {
 
 inline Params make_params(const Launch& launch, GroupedGeometry geometry) {
   const GroupedPlan& plan = launch.plan;
-  Params params{.tiling = {.log_tokens = std::countr_zero(static_cast<unsigned>(plan.tile_tokens))},
+  Params params{.tiling = {.tokens = static_cast<unsigned>(plan.tile_tokens)},
                 .log_splits = std::countr_zero(static_cast<unsigned>(plan.splits)),
                 .stages = plan.stages,
                 .stage_bytes = geometry.stage_bytes(plan.splits * plan.tile_tokens),
+                .token_stages = plan.token_stages,
+                .experiment = experiment(),
                 .problem = launch.problem};
   for (int i = 0; i < launch.problem.product_count; ++i) {
     const GroupedProduct& product = launch.problem.products[i];
     const GemmProblem& gemm = product.gemm;
     params.loads[i] = plan_loads(product, plan, geometry.block_k());
+    params.loads[i].keeps_weights = params.experiment & 2;
     params.store_paths[i] = store_path_of(gemm, params.loads[i]);
     params.tiling.cols[i] = plan.tile_cols(gemm);
     params.tiling.column_tiles += static_cast<int>(ceil_div(gemm.n, params.tiling.cols[i]));
     if (i == 0) params.tiling.first_tiles = params.tiling.column_tiles;
   }
   return params;
+}
+
+/// Along the grid's x, if at most `most` run at once.
+inline unsigned count_ctas(const Launch& launch, const Params& params, int most) {
+  const Groups& groups = launch.problem.groups;
+  const auto capped = [&](std::int64_t count) {
+    return std::min<std::int64_t>(count, most / launch.plan.slices);
+  };
+  const std::int64_t down = groups.count * ceil_div(groups.max_rows, launch.plan.tile_tokens);
+  return static_cast<unsigned>(capped(capped(down) * params.tiling.column_tiles));
 }
 
 /// What a consumer warpgroup, and the producer warp that feeds it, do of each tile. The four

@@ -15,11 +15,11 @@ class Pipeline {
 
   TW_DEVICE Pipeline(std::uint32_t barriers, int stages) : barriers_(barriers), stages_(stages) {}
 
-  TW_DEVICE void init() const {
+  TW_DEVICE void init(int warpgroups) const {
 #pragma unroll
     for (int stage = 0; stage < GroupedGeometry::kMostStages; ++stage) {
-      full(stage).init(GroupedGeometry::kWarpgroups * 32 * 2);  // both commits, by each lane
-      empty(stage).init(GroupedGeometry::kWarps);
+      full(stage).init(warpgroups * 32 * 2);  // both commits, by each lane
+      empty(stage).init(4 * warpgroups);
     }
   }
 
@@ -45,6 +45,15 @@ class Pipeline {
 
   /// Producer: nor is a stage full before each lane says that its own stores are done.
   TW_DEVICE void commit_stores(int stage) const { full(stage).arrive(); }
+
+  /// Producer: hands over a last stage, with nothing in it but word that there are no more tiles.
+  TW_DEVICE void close() {
+    wait_empty();
+    commit_stores(stage_);
+    commit_copies();
+    ptx::commit_copies();
+    ptx::wait_copies<0>(0);
+  }
 
   /// Consumer: this warp has finished with the stage. Moves on.
   TW_DEVICE void release() {

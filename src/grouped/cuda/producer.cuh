@@ -46,11 +46,7 @@ class Producer {
       load_tile(source);
     }
     finish(unfinished_, 0);
-    pipeline_.wait_empty();
-    pipeline_.commit_stores(pipeline_.stage());
-    pipeline_.commit_copies();
-    ptx::commit_copies();
-    ptx::wait_copies<0>(0);
+    pipeline_.close();
   }
 
  private:

@@ -77,15 +77,7 @@ class OrderedReader {
     typename Decoder::Scale own[2], scales[2] = {};
     scales_.read(own, rows, block, 0);
     Pairs chunks[2];
-    const auto read = [&](unsigned batch) {
-#pragma unroll
-      for (int h = 0; h < 2; ++h) {
-        const uint4 words =
-            *reinterpret_cast<const uint4*>(rows + (offset_ ^ batch * 16) + h * kHalfRows * kPitch);
-        chunks[h] = {words.x, words.y, words.z, words.w};
-        if (!Decoder::kScalesSums) scales[h] = __shfl_sync(~0U, own[h], batch, 4);
-      }
-    };
+    const auto read = [&](unsigned batch) { read_batch(chunks, scales, rows, own, batch); };
     if (kAhead) read(0);
 #pragma unroll(Decoder::kScalesSums ? 1 : kUnrolled)
     for (unsigned batch = 0; batch < kBatches; ++batch) {
@@ -96,6 +88,32 @@ class OrderedReader {
       use(batch, fragments);
       if constexpr (Decoder::kScalesSums) {
         scale_sums({__shfl_sync(~0U, own[0], batch, 4), __shfl_sync(~0U, own[1], batch, 4)});
+      }
+    }
+  }
+
+  /// As for_each_batch, but each warp chooses the decoder's form, so `use` is compiled once.
+  template <int kUnrolled, class Use>
+  TW_DEVICE void for_each_batch_of_any_scales(const Scales& scheme, const std::byte* rows,
+                                              unsigned block, Use&& use) const {
+    const std::uint32_t selector = Decoder::Codes::selector(lane_ % 4);
+    typename Decoder::Scale own[2], scales[2];
+    Pairs chunks[2];
+    scales_.read(own, rows, block, 0);
+    read_batch(chunks, scales, rows, own, 0);
+    const bool is_simple = Decoder::are_simple(scheme, own);
+#pragma unroll 1
+    for (unsigned first = 0; first < kBatches; first += kUnrolled) {
+#pragma unroll
+      for (unsigned batch = first; batch < first + kUnrolled; ++batch) {
+        Fragments fragments;
+        if (is_simple) {
+          decode_in_order<Decoder, true>(fragments, chunks, selector, scales);
+        } else {
+          decode_in_order<Decoder, false>(fragments, chunks, selector, scales);
+        }
+        if (batch + 1 < kBatches) read_batch(chunks, scales, rows, own, batch + 1);
+        use(batch, fragments);
       }
     }
   }
@@ -132,6 +150,19 @@ class OrderedReader {
  private:
   static constexpr int kPitch = 64;
   static constexpr unsigned kBatches = kPitch / 16;
+
+  using ScalePair = typename Decoder::Scale[2];
+
+  TW_DEVICE void read_batch(Pairs (&chunks)[2], ScalePair& scales, const std::byte* rows,
+                            const ScalePair& own, unsigned batch) const {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const uint4 words =
+          *reinterpret_cast<const uint4*>(rows + (offset_ ^ batch * 16) + h * kHalfRows * kPitch);
+      chunks[h] = {words.x, words.y, words.z, words.w};
+      if (!Decoder::kScalesSums) scales[h] = __shfl_sync(~0U, own[h], batch, 4);
+    }
+  }
 
   unsigned lane_ = ptx::fresh_lane();
   int offset_;

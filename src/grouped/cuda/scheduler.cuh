@@ -21,7 +21,7 @@ struct Tile {
 
 /// How every group is cut into tiles.
 struct Tiling {
-  int log_tokens;
+  unsigned tokens;   ///< of a tile, at most
   int cols[2];       ///< of a tile, in each product
   int first_tiles;   ///< along the first product's columns
   int column_tiles;  ///< along those of both
@@ -44,12 +44,12 @@ struct GroupWindow {
 /// Swizzled rasterisation: a group's tiles are numbered down a band of a few token tiles, then
 /// across, so that CTAs that run together share weights and tokens in L2. CTAs take the numbers
 /// round-robin. All the producer warps of a CTA call `next` alike. A group's tiles start at
-/// multiples of kStep rows.
-template <unsigned kStep>
+/// multiples of kStep rows. The CTAs of a cluster take the same tiles.
+template <unsigned kStep, unsigned kCluster = 1>
 class Scheduler {
  public:
   TW_DEVICE Scheduler(const Groups& groups, const Tiling& tiling, GroupWindow& window)
-      : groups_(groups), tiling_(tiling), window_(window), item_(blockIdx.x) {}
+      : groups_(groups), tiling_(tiling), window_(window), item_(blockIdx.x / kCluster) {}
 
   TW_DEVICE Tile next(int warp, bool is_first) {
     const unsigned across = tiling_.column_tiles;
@@ -61,7 +61,7 @@ class Scheduler {
       if (const unsigned later = __ballot_sync(~0U, item_ < end); later != 0) {
         const int lane = __ffs(later) - 1;
         const unsigned from_end = __shfl_sync(~0U, static_cast<unsigned>(end - item_), lane);
-        item_ += gridDim.x;
+        item_ += gridDim.x / kCluster;
         return tile_of(first_group_ + lane, from_end);
       }
       item_ -= __shfl_sync(~0U, end, 31);
@@ -75,7 +75,8 @@ class Scheduler {
   static TW_DEVICE void sync_producers() { ptx::sync_named_barrier(15, GroupWindow::kGroups); }
 
   TW_DEVICE unsigned token_tiles(unsigned rows) const {
-    return (rows + (1U << tiling_.log_tokens) - 1) >> tiling_.log_tokens;
+    return kCluster > 1 ? ceil_div(rows, tiling_.tokens)
+                        : (rows + tiling_.tokens - 1) >> (31 - __clz(tiling_.tokens));
   }
 
   /// An entry's first and last word. Nothing waits for them until `value`.

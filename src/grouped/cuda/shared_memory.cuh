@@ -25,6 +25,12 @@ struct TileInfo {
       ++factor;
     }
   }
+
+  /// Of the sums of b, or of up. `deferred` undoes the power of two that decoding left in them.
+  TW_DEVICE float scale(const GroupedProduct& product, float deferred, bool of_up = false) const {
+    return deferred * (product.a.factor * factors[0]) *
+           ((of_up ? product.up : product.b).factor * factors[1 + of_up]);
+  }
 };
 
 template <GemmFamily kFamily, class Weights>
@@ -50,7 +56,7 @@ class SharedMemory {
   }
   TW_DEVICE std::byte* token_tile(int stage, Role role) const {
     return start_of(stage) + kTokensAt +
-           (role.split() * Weights::kAtoms * kSwizzleBytes << params_.tiling.log_tokens);
+           (role.split() * Weights::kAtoms * kSwizzleBytes * params_.tiling.tokens);
   }
 
  private:

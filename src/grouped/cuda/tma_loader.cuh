@@ -41,7 +41,9 @@ class TmaValues {
   TW_DEVICE ptx::BoxOrigin origin(int block) const {
     return {block * kPitch / 2, first_row_, 0, matrix_};
   }
-  TW_DEVICE std::uint64_t policy() const { return ptx::box_policy(source_.tile.is_whole_group); }
+  TW_DEVICE std::uint64_t policy() const {
+    return ptx::box_policy(source_.tile.is_whole_group && !source_.loads.keeps_weights);
+  }
 
   const TileSource& source_;
   bool inside_;
@@ -96,14 +98,7 @@ void map_operands(Params& params) {
     const GroupedProduct& product = params.problem.products[i];
     const GemmProblem& gemm = product.gemm;
     LoadPlan& loads = params.loads[i];
-    const auto steps_on = [&](const Matrix& bank) {
-      const bool is_broadcast = gemm.b.outer_stride == 0;
-      return bank.row_stride > 0 &&
-             (groups.matrices == 1 ||
-              (is_broadcast ? bank.outer_stride == 0 : bank.outer_stride > 0));
-    };
-    loads.tma_weights = loads.is_aligned() && gemm.k > 0 && gemm.n > 1 && steps_on(gemm.b) &&
-                        (!gemm.gated || steps_on(gemm.up));
+    loads.tma_weights = loads.is_aligned() && tma_can_read_weights(product, groups);
     if (!loads.tma_weights) continue;
 
     constexpr int kPerElement = Weights::kQuantized ? 2 : 1;  // of the Matrix's units
@@ -120,9 +115,7 @@ void map_operands(Params& params) {
           loads.length / kPerElement, groups.matrices, 1, kHalfRows, Weights::kPitch);
     }
 
-    loads.tma_tokens = !Weights::kInterleaved && !product.a.quantized() &&
-                       loads.tokens == Access::Chunks && product.source_rows == nullptr &&
-                       gemm.a.row_stride > 0 && groups.capacity <= Groups::kMost;
+    loads.tma_tokens = !Weights::kInterleaved && tma_can_read_tokens(product, groups);
     if (!loads.tma_tokens) continue;
     params.maps[i].tokens =
         sm90::make_tensor_map(gemm.a, sm90::MapElement::Bits16, groups.capacity, gemm.k, 1, 1,

@@ -1,6 +1,8 @@
 // The grouped kernel's geometry, and the planner's decisions about one grouped product.
 #pragma once
 
+#include <cstdlib>
+
 #include "gemm/plan/plan.hpp"
 #include "grouped/problem.hpp"
 
@@ -71,6 +73,38 @@ struct GroupedGeometry {
   constexpr int fixed_bytes() const { return kWarps * epilogue_bytes() + kControlBytes; }
 };
 
+/// Hopper's kernel for many tokens: a cluster has a tile, and each CTA two of its warpgroups.
+struct WideGeometry {
+  static constexpr int kCluster = 2;
+  static constexpr int kConsumers = GroupedGeometry::kWarpgroups / kCluster;
+  static constexpr int kThreads = 128 * (kConsumers + 1);
+  static constexpr int kAtoms = 2;  ///< in a stage of weights. One of tokens has a single atom
+  static constexpr int kMostTokenStages = 16;
+  static constexpr int kControlBytes =
+      GroupedGeometry::kControlBytes + 1024;  ///< their barriers too
+
+  /// A little over a power of two, around which the sizes of groups tend to lie.
+  static constexpr int kMostTokens = 288;
+
+  /// The widths of its main loops: 64, 96 and so on to 256, then 272 and 288.
+  static constexpr int kWidthCount = 9;
+  static constexpr int width(int index) { return index <= 6 ? 64 + 32 * index : 160 + 16 * index; }
+
+  /// Of the narrowest that holds them.
+  static constexpr int width_index(int tokens) {
+    return tokens <= 64 ? 0 : tokens <= 256 ? (tokens - 33) / 32 : (tokens - 145) / 16;
+  }
+
+  static constexpr int weight_stage_bytes(const GroupedGeometry& geometry) {
+    return geometry.tokens_at() / kCluster;
+  }
+};
+
+inline int experiment() {
+  const char* text = std::getenv("TW_GROUPED");
+  return text != nullptr ? static_cast<int>(std::strtol(text, nullptr, 0)) : 0;
+}
+
 struct GroupedPlan {
   GemmFamily family = GemmFamily::Blas;
   std::optional<QuantizedFormat> weight_format{};  ///< none if they are dense
@@ -85,10 +119,14 @@ struct GroupedPlan {
   /// memory, and a second kernel adds them in order.
   int slices = 1;
   int tile_rows = 0;
-  int tile_tokens = 0;  ///< at most, and a power of two; a tile is as wide as its tokens need
+  int tile_tokens = 0;  ///< at most; a tile is as wide as its tokens need
   int stages = 0;
+  int token_stages = 0;   ///< if the tokens have a ring of their own: see WideGeometry
+  int staged_tokens = 0;  ///< of a wide tile's results, that leave through shared memory
   std::size_t shared_bytes = 0;
   double cycles = 0;  ///< an estimate
+
+  constexpr bool is_wide() const { return token_stages > 0; }
 
   constexpr int slice_blocks(std::int64_t k, int block_k) const {
     const std::int64_t blocks = std::max<std::int64_t>(1, ceil_div(k, block_k));

@@ -4,6 +4,7 @@
 
 #include "gemm/plan/cost_model.hpp"
 #include "gemm/plan/planner.hpp"
+#include "grouped/plan/access.hpp"
 
 namespace tilewright::ops {
 namespace {
@@ -119,6 +120,56 @@ bool can_go_deep(const GroupedProblem& problem) {
              Geometry::shortest_block(scales.format, Geometry::kDeepAtoms);
 }
 
+bool can_go_wide(const GroupedProblem& problem, const Target& target) {
+  return problem.products[0].b.quantized() && !scales_sums(problem) &&
+         target.largest_cluster() >= WideGeometry::kCluster &&
+         std::all_of(problem.products, problem.products + problem.product_count,
+                     [&](const GroupedProduct& product) {
+                       return tma_can_read_weights(product, problem.groups) &&
+                              tma_can_read_tokens(product, problem.groups);
+                     });
+}
+
+bool tma_can_store(const GroupedProblem& problem) {
+  const GemmProblem& gemm = problem.products[0].gemm;
+  return problem.product_count == 1 && !gemm.gated && gemm.steps() == EpilogueSteps::None &&
+         gemm.out_dtype == gemm.dtype && gemm.out.row_stride > 0 &&
+         access_of(gemm.out, gemm.n, 2) == Access::Chunks;
+}
+
+// Shared memory goes first to short rings, then to the results, and then to longer rings.
+GroupedPlan wide_plan(GroupedPlan plan, int tile_tokens, bool stages_results,
+                      const Target& target) {
+  const auto geometry = Geometry::of(plan.family, WideGeometry::kAtoms, 2, plan.weight_format);
+  const int weight_bytes = WideGeometry::weight_stage_bytes(geometry);
+  const int token_bytes = tile_tokens * kSwizzleBytes;
+  constexpr int kBoxBytes = WideGeometry::kConsumers * Geometry::kEpilogueTokens * kSwizzleBytes;
+  int room = static_cast<int>(target.shared_mem_per_block) - WideGeometry::kControlBytes;
+  const auto grow = [&](int& count, int most, int bytes) {
+    const int more = std::clamp(most - count, 0, room / bytes);
+    count += more;
+    room -= more * bytes;
+  };
+  int boxes = 0;
+  grow(boxes, 2, kBoxBytes);  // the other epilogues' buffers
+  grow(plan.stages,
+       experiment() & 4                             ? 4
+       : plan.weight_format == QuantizedFormat::Fp8 ? 2
+                                                    : 3,
+       weight_bytes);
+  grow(plan.token_stages, (experiment() & 8 ? 768 : 1024) / std::min(tile_tokens, 256),
+       token_bytes);
+  if (stages_results) grow(boxes, tile_tokens / Geometry::kEpilogueTokens, kBoxBytes);
+  grow(plan.stages, Geometry::kMostStages, weight_bytes);
+  grow(plan.token_stages, WideGeometry::kMostTokenStages, token_bytes);
+  plan.atoms = WideGeometry::kAtoms;
+  plan.tile_rows = Geometry::kWarpgroups * Geometry::kRows;
+  plan.tile_tokens = tile_tokens;
+  plan.staged_tokens = stages_results ? boxes * Geometry::kEpilogueTokens : 0;
+  plan.shared_bytes = target.shared_mem_per_block - room;
+  return plan;
+}
+
 }  // namespace
 
 std::vector<GroupedPlan> rank_grouped_plans(const GroupedProblem& problem, const Target& target) {
@@ -128,6 +179,15 @@ std::vector<GroupedPlan> rank_grouped_plans(const GroupedProblem& problem, const
   const Load load(problem);
   const int slices = most_slices(problem, target);
   std::vector<GroupedPlan> plans;
+  if (const char* wide = std::getenv("TW_WIDE"); wide && can_go_wide(problem, target)) {
+    char* rest = nullptr;
+    const int tokens = static_cast<int>(std::strtol(wide, &rest, 0));
+    plan.slices =
+        std::clamp(static_cast<int>(std::strtol(rest, nullptr, 0)), 1, std::max(slices, 1));
+    plan = wide_plan(plan, tokens,
+                     tma_can_store(problem) && plan.slices == 1 && !(experiment() & 16), target);
+    return {plan};
+  }
   plans.reserve(18);
   const auto add_plans = [&](int atoms, bool half_stages) {
     const auto geometry =
@@ -171,6 +231,7 @@ KernelInfo describe(const GroupedPlan& plan, const GroupedProblem& problem) {
   info.name += "_grouped_";
   if (plan.weight_format) info.name.append(name_of(*plan.weight_format)).append("_");
   info.name += std::to_string(plan.tile_rows) + 'x' + std::to_string(plan.tile_tokens);
+  if (plan.is_wide()) info.name += "_wide";
   if (plan.slices > 1) info.name += "_split" + std::to_string(plan.slices);
   if (product.gemm.gated) info.name += "_gated";
   if (problem.product_count > 1) info.name += "_paired";

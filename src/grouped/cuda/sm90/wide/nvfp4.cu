@@ -1,0 +1,7 @@
+#include "grouped/cuda/sm90/wide/kernel.cuh"
+
+namespace tilewright::gpu::grouped {
+
+template void launch_wide<QuantizedFormat::Nvfp4>(const Launch&);
+
+}  // namespace tilewright::gpu::grouped
