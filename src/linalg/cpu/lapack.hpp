@@ -20,6 +20,9 @@ namespace tilewright::cpu::lapack {
             const int& n, const T& alpha, const T* a, const int& lda, T* b, const int& ldb,        \
             std::size_t = 1, std::size_t = 1, std::size_t = 1, std::size_t = 1)                    \
       TW_BLAS_SYMBOL(prefix##trsm_);                                                               \
+  void trsv(const char* uplo, const char* trans, const char* diag, const int& n, const T* a,       \
+            const int& lda, T* x, const int& step, std::size_t = 1, std::size_t = 1,               \
+            std::size_t = 1) TW_BLAS_SYMBOL(prefix##trsv_);                                        \
   void syevd(const char* jobz, const char* uplo, const int& n, T* a, const int& lda, T* w,         \
              T* work, const int& lwork, int* iwork, const int& liwork, int& info, std::size_t = 1, \
              std::size_t = 1) TW_BLAS_SYMBOL(prefix##syevd_);                                      \

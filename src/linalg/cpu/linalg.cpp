@@ -4,6 +4,7 @@
 
 #include "linalg/cpu/lapack.hpp"
 #include "linalg/cpu/strided.hpp"
+#include "linalg/cpu/triangle.hpp"
 
 namespace tilewright::cpu {
 namespace {
@@ -122,9 +123,8 @@ void substitute(const TriangularProblem& problem) {
       const Strided<T> r = by_rows ? given.transposed() : in_place ? given : spare.holding(given);
       const Strided<T> x = matrix_of<T>(problem.x, index);
       copy_matrix(matrix_of<T>(problem.b, index), x);
-      lapack::trsm("L", problem.upper != by_rows ? "U" : "L", by_rows ? "T" : "N",
-                   problem.unitriangular ? "U" : "N", x.rows, x.cols, T{1}, r.data, r.pitch(),
-                   x.data, x.pitch());
+      divide_by_triangle(problem.upper != by_rows ? "U" : "L", by_rows ? "T" : "N",
+                         problem.unitriangular ? "U" : "N", r, x);
     }
   });
 }

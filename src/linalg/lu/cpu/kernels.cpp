@@ -2,6 +2,7 @@
 
 #include "linalg/cpu/lapack.hpp"
 #include "linalg/cpu/strided.hpp"
+#include "linalg/cpu/triangle.hpp"
 #include "linalg/lu/determinant.hpp"
 
 namespace tilewright::cpu {
@@ -35,6 +36,11 @@ int factor(const Strided<T>& a, const Strided<T>& lu, int* pivots) {
     lapack::getrf2(lu.rows, lu.cols, lu.data, lu.pitch(), pivots, info);
     break;
   }
+  // Both multiply by a huge pivot's subnormal reciprocal, which can take a multiplier past 1.
+  for (int k = 0; k < std::min(lu.rows, lu.cols); ++k) {
+    if (!needs_division(lu(k, k))) continue;
+    for (int row = k + 1; row < lu.rows; ++row) lu(row, k) = std::clamp<T>(lu(row, k), -1, 1);
+  }
   return info;
 }
 
@@ -52,8 +58,7 @@ void substitute(const Strided<T>& lu, const Strided<int>& pivots, const Strided<
     }
   };
   const auto divide_by = [&](const char* triangle, const char* diagonal) {
-    lapack::trsm("L", triangle, transposed ? "T" : "N", diagonal, n, x.cols, T{1}, lu.data,
-                 lu.pitch(), x.data, x.pitch());
+    divide_by_triangle(triangle, transposed ? "T" : "N", diagonal, lu, x);
   };
   if (transposed) {
     divide_by("U", "N");

@@ -6,6 +6,7 @@
 #include <cuda_bf16.h>
 
 #include "device/ptx/mma.cuh"
+#include "device/ptx/tf32.cuh"
 #include "linalg/qr/cuda/patch.cuh"
 
 namespace tilewright::householder {
@@ -78,8 +79,10 @@ struct Operand {
     float rests[kCount];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      // Rounds to nearest in two instructions. The rest has one bit more than an mma reads.
-      high[i] = (__float_as_uint(values[i]) + 0x1000) & 0xFFFFE000;
+      // `b` is V, which is far from overflow, and so rounds in two instructions. The rest has one
+      // bit more than an mma reads.
+      high[i] = kCount == 4 ? __float_as_uint(gpu::ptx::tf32_high_part(values[i]))
+                            : (__float_as_uint(values[i]) + 0x1000) & 0xFFFFE000;
       rests[i] = values[i] - __uint_as_float(high[i]);
       low[i] = __float_as_uint(rests[i]);
     }

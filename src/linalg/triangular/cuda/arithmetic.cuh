@@ -5,6 +5,7 @@
 #pragma once
 
 #include "device/ptx/mma.cuh"
+#include "device/ptx/tf32.cuh"
 #include "linalg/cuda/lanes.cuh"
 
 namespace tilewright::gpu::triangular {
@@ -19,7 +20,7 @@ struct SplitTf32Products {
 
     // The tensor cores drop the last 13 bits of `low`, whose sign is as good as random.
     TW_DEVICE void set(int i, float value) {
-      high[i] = (__float_as_uint(value) + 0x1000) & 0xFFFFE000;
+      high[i] = __float_as_uint(ptx::tf32_high_part(value));
       low[i] = __float_as_uint(value - __uint_as_float(high[i]));
     }
   };
