@@ -54,12 +54,13 @@ struct RegisterTile {
 };
 
 inline constexpr RegisterTile kRegisterTiles[] = {
-    {8, 8, 1, 4, 1},   {16, 8, 1, 8, 1},  {16, 16, 1, 16, 1}, {32, 32, 4, 8, 4},
-    {64, 32, 4, 8, 4}, {80, 40, 4, 8, 8}, {64, 64, 4, 8, 8},  {128, 32, 4, 8, 8},
+    {8, 8, 1, 4, 1},     {16, 8, 1, 8, 1},   {16, 16, 1, 16, 1},    {32, 32, 4, 8, 4},
+    {64, 32, 4, 8, 4},   {80, 40, 4, 8, 8},  {64, 64, 4, 8, 8},     {128, 32, 4, 8, 8},
+    {128, 64, 4, 16, 8}, {96, 96, 4, 16, 8}, {128, 128, 4, 32, 16},
 };
 
-/// The last three are too large in float64.
-constexpr int register_tile_count(int element_bytes) { return element_bytes == 4 ? 8 : 5; }
+/// Only the first five fit in float64.
+constexpr int register_tile_count(int element_bytes) { return element_bytes == 4 ? 11 : 5; }
 
 /// How an update multiplies.
 enum class Products : std::uint8_t {

@@ -7,21 +7,25 @@
 #include "device/ptx/barrier.cuh"
 #include "device/ptx/cp_async.cuh"
 #include "device/ptx/shared.cuh"
+#include "linalg/knob.hpp"
 #include "linalg/lu/cuda/kernels.hpp"
 #include "linalg/lu/cuda/pivot.cuh"
 
 namespace tilewright::gpu::lu {
 namespace {
 
-constexpr int kCols = 16;  // of a warp
-constexpr int kLargestResident = 128;
+constexpr int kCols = 16;     // of a warp
+constexpr int kPlaces = 256;  // a power of two above any row
+
+template <class T>
+constexpr int kMostSlots = kIsFloat32<T> ? 6 : 4;
 
 // Row `32 * slot + lane` is in that slot of that lane.
 template <class T, int kSlots>
 struct Shared {
   static constexpr int kRows = 32 * kSlots;
 
-  struct alignas(kSlots * sizeof(int)) Multipliers {
+  struct alignas((kSlots & -kSlots) * sizeof(int)) Multipliers {
     T of[kSlots];
   };
 
@@ -80,15 +84,14 @@ struct Strip {
     for (; last - k > kLive - kCols / 2; ++k) {
       // A position here ends in its row, which the search then finds too.
       const Pivot<T> pivot = positions.search(rows);
-      const int source = pivot.position() % kLargestResident,
-                chosen = pivot.position() / kLargestResident;
+      const int source = pivot.position() % kPlaces, chosen = pivot.position() / kPlaces;
       const Divisor<T> divisor = pivot.divisor();
       Multipliers multipliers;
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {
         int& own = positions.of[slot];
         const int row = 32 * slot + lane;
-        if (own == k * kLargestResident + row) own = chosen * kLargestResident + row;
+        if (own == k * kPlaces + row) own = chosen * kPlaces + row;
         if (row == source) own = positions.kFinished;
         const T entry = rows[slot][0], quotient = divisor.divide(entry);
         multipliers.of[slot] = positions.waits(slot) ? quotient : 0;
@@ -172,7 +175,11 @@ TW_DEVICE void substitute(const Shared<T, kSlots>& shared, const int (&sources)[
 }
 
 template <class T, int kSlots>
-__global__ void __launch_bounds__(64 * kSlots, (kSlots == 2 ? 8 : 2) * sizeof(float) / sizeof(T))
+__global__ void __launch_bounds__(64 * kSlots, kSlots > 4 ? 1
+                                                          : (kSlots == 2   ? 8
+                                                             : kSlots == 3 ? 3
+                                                                           : 2) *
+                                                                sizeof(float) / sizeof(T))
     resident_lu_kernel(const ResidentProblem<T> in) {
   auto& shared = *ptx::dynamic_shared<Shared<T, kSlots>>();
   const int lane = lane_index(), warps = blockDim.x / 32, matrix = blockIdx.x;
@@ -187,7 +194,7 @@ __global__ void __launch_bounds__(64 * kSlots, (kSlots == 2 ? 8 : 2) * sizeof(fl
 #pragma unroll
   for (int slot = 0; slot < kSlots; ++slot) {
     const int row = 32 * slot + lane;
-    positions.of[slot] = row < in.rows ? row * kLargestResident + row : positions.kAbsent;
+    positions.of[slot] = row < in.rows ? row * kPlaces + row : positions.kAbsent;
 #pragma unroll
     for (int col = 0; col < kCols; ++col) strip.rows[slot][col] = shared.columns[first + col][row];
   }
@@ -202,7 +209,7 @@ __global__ void __launch_bounds__(64 * kSlots, (kSlots == 2 ? 8 : 2) * sizeof(fl
 #pragma unroll
   for (int slot = 0; slot < kSlots; ++slot) {
     if (last < in.cols || !positions.waits(slot)) continue;
-    shared.order[positions.of[slot] / kLargestResident] = 32 * slot + lane;
+    shared.order[positions.of[slot] / kPlaces] = 32 * slot + lane;
   }
   ptx::sync_cta();
 
@@ -244,23 +251,34 @@ __global__ void __launch_bounds__(64 * kSlots, (kSlots == 2 ? 8 : 2) * sizeof(fl
   }
 }
 
+// Calls `body<kSlots>()` with the fewest that hold those rows, or else the most.
+template <class T, int kSlots = 2, class Body>
+auto with_slots(int rows, const Body& body) {
+  if constexpr (kSlots < kMostSlots<T>) {
+    if (rows > 32 * kSlots) return with_slots<T, kSlots + (kIsFloat32<T> ? 1 : 2)>(rows, body);
+  }
+  return body.template operator()<kSlots>();
+}
+
 }  // namespace
 
 template <class T>
 bool is_resident(int rows, int cols, const Target& target) {
-  return cols <= rows && rows <= kLargestResident &&
-         static_cast<std::int64_t>(Shared<T, 4>::bytes(cols)) <= target.shared_mem_per_block;
+  if (rows > knob("TW_RESIDENT", 999)) return false;
+  return with_slots<T>(rows, [&]<int kSlots> {
+    return cols <= rows && rows <= 32 * kSlots &&
+           static_cast<std::int64_t>(Shared<T, kSlots>::bytes(cols)) <= target.shared_mem_per_block;
+  });
 }
 
 template <class T>
 void run_resident(const ResidentProblem<T>& problem, const Queue& queue) {
-  const auto launch_with = [&]<int kSlots> {
+  with_slots<T>(problem.rows, [&]<int kSlots> {
     launch<resident_lu_kernel<T, kSlots>>(
         {static_cast<unsigned>(queue.batch), 32U * ceil_div(problem.cols, kCols),
          Shared<T, kSlots>::bytes(problem.cols)},
         queue.stream, problem);
-  };
-  problem.rows <= 64 ? launch_with.template operator()<2>() : launch_with.template operator()<4>();
+  });
 }
 
 template bool is_resident<float>(int, int, const Target&);

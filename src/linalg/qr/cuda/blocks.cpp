@@ -3,6 +3,7 @@
 // tau.
 #include "linalg/qr/cuda/blocks.hpp"
 
+#include "linalg/knob.hpp"
 #include "linalg/operands.hpp"
 #include "linalg/products.hpp"
 #include "linalg/qr/cuda/gpu.hpp"
@@ -15,51 +16,36 @@ namespace {
 
 using linalg::allocate_matrices;
 using linalg::narrowed;
+using Stack = Matrices<double>;
 
-constexpr std::int64_t kBlock = 128;
-
-// A product adds its terms in order. Where they round alike, longer sums would miss QR's gates.
-constexpr std::int64_t kTriangleRun = 16;
-constexpr std::int64_t kWeightsRun = 64;
-
-// The room for the runs' sums, in entries for each row of a matrix.
-constexpr std::int64_t kPartsPerRow = 1024;
+// The rows whose products one CTA adds up. Where terms round alike, longer sums would miss QR's
+// gates, and the triangle's errors count most.
+constexpr int kShortPart = 128, kLongPart = 512;
 
 // Of the matrices that are updated. With fewer, a block's launches take longer than its products.
 constexpr std::int64_t kLeastEntries = std::int64_t{1} << 22;
 
 constexpr std::int64_t kSpareEntries = std::int64_t{4} << 20;
 
-// The first whole runs of rows, as one more batch axis.
-TensorView in_runs(TensorView stack, std::int64_t run) {
-  stack.shape = {stack.shape[0], stack.shape[1] / run, run, stack.shape[2]};
-  stack.strides = {stack.strides[0], run * stack.strides[1], stack.strides[1], stack.strides[2]};
-  return stack;
-}
-
-// left.T @ right, column-major, in `holder`. Each `run` of rows is summed by itself.
-TensorView inner_products(Staging& holder, const TensorView& left, const TensorView& right,
-                          std::int64_t run) {
+// diag(tau) v.T @ c, column-major, in `holder`.
+TensorView projected(Staging& holder, const TensorView& v, const TensorView& tau,
+                     const TensorView& c, int part_rows) {
   const Call& call = holder.call();
-  const std::int64_t batch = left.shape[0], rows = left.shape[1], cols = right.shape[2];
-  const std::int64_t runs = rows / run, rest = rows % run, slice = kPartsPerRow * run / kBlock;
-  const TensorView& total = holder.allocate(left.dtype, {batch, cols, left.shape[2]});
-  if (runs > 0) {
-    Staging staging(call);
-    const TensorView& room =
-        staging.allocate(left.dtype, {batch, runs, std::min(slice, cols), left.shape[2]});
-    for (std::int64_t first = 0; first < cols; first += slice) {
-      const std::int64_t width = std::min(slice, cols - first);
-      const TensorView parts = narrowed(room, 2, 0, width);
-      linalg::multiply(call, in_runs(narrowed(right, 2, first, width), run).transposed(),
-                       in_runs(left, run), parts);
-      sum(parts, narrowed(total, 1, first, width), {.axes = Dims{1}}, call.stream());
-    }
+  const std::int64_t batch = v.shape[0], rows = v.shape[1], count = v.shape[2], cols = c.shape[2];
+  Projection problem{
+      batch,     static_cast<int>(rows), static_cast<int>(count), static_cast<int>(cols),
+      part_rows, Stack::of(&v),          Stack::of(&tau),         Stack::of(&c)};
+  while (problem.part_rows > kShortPart / 2 && 2 * problem.ctas() <= call.target().sm_count) {
+    problem.part_rows /= 2;
   }
-  if (rest > 0) {
-    linalg::multiply(call, narrowed(right, 1, rows - rest, rest).transposed(),
-                     narrowed(left, 1, rows - rest, rest), total, {.beta = runs > 0 ? 1.0 : 0.0});
-  }
+  const TensorView& total = holder.allocate(v.dtype, {batch, cols, count});
+  Staging staging(call);
+  const std::int64_t terms = ceil_div(rows, problem.part_rows);
+  const TensorView& parts =
+      terms > 1 ? staging.allocate(v.dtype, {batch, terms, cols, count}) : total;
+  problem.parts = static_cast<double*>(parts.data);
+  project(problem, call.stream().handle);
+  if (terms > 1) sum(parts, total, {.axes = Dims{1}}, call.stream());
   return total.transposed();
 }
 
@@ -68,19 +54,16 @@ TensorView inner_products(Staging& holder, const TensorView& left, const TensorV
 void apply_block(const Call& call, const TensorView& h, const TensorView& tau, std::int64_t first,
                  const TensorView& c, bool transpose, const TensorView* identity = nullptr) {
   const std::int64_t batch = h.shape[0], rows = h.shape[1] - first;
-  const std::int64_t count = std::min(kBlock, tau.shape[1] - first);
+  const std::int64_t count = std::min<std::int64_t>(kBlock, tau.shape[1] - first);
   Staging staging(call);
   const TensorView& v = allocate_matrices(staging, h.dtype, {batch, rows, count});
-  const TensorView& scaled = allocate_matrices(staging, h.dtype, v.shape);
-  using Stack = Matrices<double>;
   unpack({batch, static_cast<int>(h.shape[1]), static_cast<int>(count), static_cast<int>(first),
-          Stack::of(&h).from(0, 0, first), Stack::of(&tau).from(0, first), Stack::of(&v),
-          Stack::of(&scaled), Stack::of(identity).from(0, 0, first)},
+          Stack::of(&h).from(0, 0, first), Stack::of(&v), Stack::of(identity).from(0, 0, first)},
          call.stream().handle);
 
-  const TensorView reached = narrowed(c, 1, first, rows);
-  const TensorView triangle = inner_products(staging, scaled, v, kTriangleRun);
-  const TensorView weights = inner_products(staging, scaled, reached, kWeightsRun);
+  const TensorView reached = narrowed(c, 1, first, rows), scales = narrowed(tau, 1, first, count);
+  const TensorView triangle = projected(staging, v, scales, v, kShortPart);
+  const TensorView weights = projected(staging, v, scales, reached, kLongPart);
   linalg::substitute(call, triangle, weights, weights, !transpose, true);
   // Transposed, since the product stores rows more quickly.
   linalg::multiply(call, weights.transposed(), v.transposed(), reached.transposed(),
@@ -98,13 +81,17 @@ void record(const Call& call) { call.record("qr_products", Tier::Sm80, KernelTyp
 bool suits_blocks(const Call& call, const TensorView& c, std::int64_t reflectors) {
   if (c.dtype != DType::Float64 || !call.target().has_fp64_mma()) return false;
   const std::int64_t batch = c.shape[0], rows = c.shape[1], cols = c.shape[2];
-  const std::int64_t scratch = batch * (kBlock * (2 * rows + cols + kBlock) + kPartsPerRow * rows);
-  return std::min(reflectors, cols) >= 2 * kBlock && c.numel() >= kLeastEntries &&
+  const std::int64_t scratch =
+      batch * kBlock *
+      (rows + cols + kBlock + std::max(rows + kShortPart, ceil_div(rows, kLongPart) * cols));
+  return std::min(reflectors, cols) >= 2 * kBlock &&
+         c.numel() >= kLeastEntries * knob("TW_BLOCKS", 4) / 4 &&
          scratch <= c.numel() + kSpareEntries;
 }
 
 bool factors_in_blocks(const Call& call, const TensorView& a) {
-  return suits_blocks(call, a, linalg::shorter_side(a)) && a.numel() >= 2 * kLeastEntries;
+  return suits_blocks(call, a, linalg::shorter_side(a)) &&
+         a.numel() >= 2 * kLeastEntries * knob("TW_BLOCKS", 4) / 4;
 }
 
 void factor_in_blocks(const Call& call, const TensorView& a, const TensorView& h,
@@ -112,7 +99,7 @@ void factor_in_blocks(const Call& call, const TensorView& a, const TensorView& h
   if (a.data != h.data) copy(call, a, h);
   const std::int64_t rows = h.shape[1], reflectors = tau.shape[1];
   for (std::int64_t first = 0; first < reflectors; first += kBlock) {
-    const std::int64_t count = std::min(kBlock, reflectors - first);
+    const std::int64_t count = std::min<std::int64_t>(kBlock, reflectors - first);
     const TensorView block = narrowed(narrowed(h, 1, first, rows - first), 2, first, count);
     factor(call, block, block, narrowed(tau, 1, first, count), Precision::Fp32);
     if (first + count < h.shape[2])

@@ -9,6 +9,8 @@
 
 namespace tilewright::ops::gpu_qr {
 
+inline constexpr int kBlock = 128;
+
 /// Whether blocks are quicker for applying that many reflectors to `c`, and fit the scratch memory.
 bool suits_blocks(const Call& call, const TensorView& c, std::int64_t reflectors);
 
@@ -29,11 +31,23 @@ void apply_q_in_blocks(const Call& call, const TensorView& h, const TensorView& 
 struct Unpacking {
   std::int64_t batch;
   int rows, cols, first;
-  Matrices<double> h, tau;
-  Matrices<double> v, scaled;  ///< from row `first` on: V, and V times tau
-  Matrices<double> identity;   ///< if given, it becomes those columns of the identity. It may be h
+  Matrices<double> h;
+  Matrices<double> v;         ///< from row `first` on
+  Matrices<double> identity;  ///< if given, it becomes those columns of the identity. It may be h
 };
 
 void unpack(const Unpacking& problem, void* stream);
+
+/// diag(tau) v.T c for up to kBlock reflectors, as one term for every `part_rows` rows.
+struct Projection {
+  std::int64_t batch;
+  int rows, reflectors, cols, part_rows;
+  Matrices<double> v, tau, c;
+  double* parts = nullptr;  ///< [batch, part, cols, reflectors]
+
+  std::int64_t ctas() const { return batch * ceil_div(rows, part_rows) * ceil_div(cols, kBlock); }
+};
+
+void project(const Projection& problem, void* stream);
 
 }  // namespace tilewright::ops::gpu_qr

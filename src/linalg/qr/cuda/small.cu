@@ -1,15 +1,15 @@
-// Small matrices: each in the registers of a warp or a part of one, and no memory in between.
+// Small matrices: each in the registers of a few lanes or warps, and no memory in between.
 //
 // The lanes form a grid, to which rows and columns are dealt in turn, so all stay
 // busy as the elimination leaves registers behind. A matrix that is smaller than one of the large
 // register tiles lies towards its bottom right, and skips the first steps.
+#include <algorithm>
+
 #include "device/launch.cuh"
 #include "linalg/qr/cuda/compact_wy.cuh"
 
 namespace tilewright::householder {
 namespace {
-
-constexpr int kThreads = 64;
 
 template <class T, int kTile>
 struct SmallMatrix {
@@ -17,6 +17,8 @@ struct SmallMatrix {
   static constexpr int kRowLanes = kShape.row_lanes, kColLanes = kShape.col_lanes;
   static constexpr int kLanes = kRowLanes * kColLanes, kPhase = kShape.phase;
   static constexpr int kRows = kShape.rows / kRowLanes, kSlots = kShape.cols / kColLanes;
+  static constexpr int kThreads = std::max(kLanes, 64);
+  static constexpr bool kSpansWarps = kLanes > 32;
   static_assert(kColLanes % kPhase == 0 &&
                 (kRowLanes == 4 ? kPhase >= 4 : kRowLanes * kPhase == 1));
 
@@ -25,9 +27,16 @@ struct SmallMatrix {
 
   using Column = Quad<T>[kRows / 4][1];
 
+  // A column on its way to other warps, in shared memory. Steps take turns with two of them.
+  struct Posted {
+    Quad<T> quads[kRows / 4][kRowLanes];
+    T tau;
+  };
+
   Column a[kSlots];
   T taus[kSlots] = {}, scales[kSlots] = {};
   const int row_lane = threadIdx.x % kRowLanes, col_lane = threadIdx.x / kRowLanes % kColLanes;
+  int turn = 0;
 
   // A lane's rows are numbered by `i`, and its columns by `slot`.
   static TW_DEVICE T& at(Column& column, int i) { return column[i / 4][0][i % 4]; }
@@ -88,6 +97,35 @@ struct SmallMatrix {
     return __shfl_sync(kAllLanes, value, j % kColLanes * kRowLanes + row_lane, kLanes);
   }
 
+  // Gives every lane its rows of column j, from register `first` on, and that column's `tau`.
+  TW_DEVICE void broadcast(Column& to, int slot, int first, int j, T* tau = nullptr) {
+    if constexpr (kSpansWarps) {
+      __shared__ Posted both[2];
+      Posted& posted = both[turn ^= 1];
+      const auto entry = [&](int i) -> T& { return posted.quads[i / 4][row_lane][i % 4]; };
+      if (col(slot) == j) {
+        for_rows(first / 4 * 4, [&](int i) { entry(i) = at(a[slot], i); });
+        if (tau != nullptr) posted.tau = taus[slot];
+      }
+      __syncthreads();
+      for_rows(first / 4 * 4, [&](int i) { at(to, i) = entry(i); });
+      if (tau != nullptr) *tau = posted.tau;
+    } else {
+      for_rows(first, [&](int i) { at(to, i) = from_column(at(a[slot], i), j); });
+      if (tau != nullptr) *tau = from_column(taus[slot], j);
+    }
+  }
+
+  // The entry in row j, which the diagonal crosses from register `top` on.
+  static TW_DEVICE T head_of(Column& column, int top, int j) {
+    T head = at(column, top);
+#pragma unroll
+    for (int i = 1; i < kCrossed; ++i) {
+      if ((top + i) * kRowLanes <= j) head = at(column, top + i);
+    }
+    return kRowLanes > 1 ? __shfl_sync(kAllLanes, head, j, kRowLanes) : head;
+  }
+
   TW_DEVICE T dot(Column& left, Column& right, int first) const {
     constexpr int kChains = kSlots * kRows > 32 ? 1 : 2;  // many columns hide the latency
     T sums[2] = {};
@@ -102,20 +140,20 @@ struct SmallMatrix {
     const int slot = phase / kColLanes, top = phase / kRowLanes;
     const int below = kPhase == 1 ? top + 1 : top;
     Column x = {};
+    broadcast(x, slot, below, j);
+    // Only the warp that holds column j has its head and its length among its own.
+    const T alpha = kSpansWarps ? head_of(x, top, j) : 0;
     for_rows(below, [&](int i) {
-      at(x, i) = from_column(at(a[slot], i), j);
       if (i < top + kCrossed && row(i) <= j) at(x, i) = 0;
     });
+    const T squares = kSpansWarps ? dot(x, x, below) : 0;
     T heads[kSlots], dots[kSlots];
     for_slots(slot, [&](int s) {
-      heads[s] = at(a[s], top);
-      for_rows(top + 1, [&](int i) {
-        if (i < top + kCrossed && i * kRowLanes <= j) heads[s] = at(a[s], i);
-      });
-      if (kRowLanes > 1) heads[s] = __shfl_sync(kAllLanes, heads[s], j, kRowLanes);
+      heads[s] = head_of(a[s], top, j);
       dots[s] = dot(a[s], x, below);
     });
-    const Reflector<T> reflector(from_column(heads[slot], j), from_column(dots[slot], j));
+    const Reflector<T> reflector(kSpansWarps ? alpha : from_column(heads[slot], j),
+                                 kSpansWarps ? squares : from_column(dots[slot], j));
     for_slots(slot, [&](int s) {
       const T weight =
           s > slot || col(s) > j ? reflector.tau * fma(reflector.scale, dots[s], heads[s]) : 0;
@@ -134,8 +172,8 @@ struct SmallMatrix {
     const int slot = phase / kColLanes, top = phase / kRowLanes;
     const int below = kPhase == 1 ? top + 1 : top;
     Column v = {};
-    for_rows(below, [&](int i) { at(v, i) = from_column(at(a[slot], i), j); });
-    const T tau = from_column(taus[slot], j);
+    T tau;
+    broadcast(v, slot, below, j, &tau);
     for_slots(slot, [&](int s) {
       // Row j of the later columns is still zero. Column j is v, and becomes e - tau v.
       const T along_v = dot(a[s], v, below);
@@ -198,10 +236,12 @@ struct SmallMatrix {
 };
 
 template <class T, int kTile>
-__global__ void __launch_bounds__(kThreads) small_kernel(const Factorisation<T> problem) {
+__global__ void __launch_bounds__(SmallMatrix<T, kTile>::kThreads)
+    small_kernel(const Factorisation<T> problem) {
   using Matrix = SmallMatrix<T, kTile>;
   Matrix m;
-  const std::int64_t matrix = (std::int64_t{blockIdx.x} * kThreads + threadIdx.x) / Matrix::kLanes;
+  const std::int64_t matrix =
+      (std::int64_t{blockIdx.x} * Matrix::kThreads + threadIdx.x) / Matrix::kLanes;
   const int spare = min(Matrix::kShape.rows - problem.rows,
                         Matrix::kShape.cols - max(problem.cols, problem.q_cols));
   const int begin = Matrix::kPhase == 1 ? 0 : spare / 4 * 4;
@@ -245,6 +285,7 @@ void launch_for_tile(const Factorisation<T>& problem, int register_tile, void* s
   if constexpr (kTile < register_tile_count(sizeof(T))) {
     if (register_tile != kTile)
       return launch_for_tile<T, kTile + 1>(problem, register_tile, stream);
+    constexpr unsigned kThreads = SmallMatrix<T, kTile>::kThreads;
     const std::int64_t threads = problem.batch * SmallMatrix<T, kTile>::kLanes;
     gpu::launch<small_kernel<T, kTile>>(
         {static_cast<unsigned>(ceil_div(threads, kThreads)), kThreads}, stream, problem);

@@ -11,12 +11,10 @@ __global__ void __launch_bounds__(kThreads) unpack_kernel(const Unpacking in) {
   const unsigned matrix = blockIdx.x / in.cols;
   const int col = static_cast<int>(blockIdx.x % in.cols), diagonal = in.first + col;
   gpu::wait_for_previous_kernel();
-  const double tau = in.tau.from(matrix)(col);
   for (std::int64_t row = threadIdx.x; row < in.rows; row += kThreads) {
     if (row >= in.first) {
       const double entry = row > diagonal ? in.h.from(matrix)(row, col) : row == diagonal;
       in.v.from(matrix)(row - in.first, col) = entry;
-      in.scaled.from(matrix)(row - in.first, col) = entry * tau;
     }
     if (in.identity.data != nullptr) in.identity.from(matrix)(row, col) = row == diagonal;
   }
