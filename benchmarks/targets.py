@@ -149,18 +149,45 @@ def verdicts(rows: Mapping[str, Row], targets: Mapping[str, Target]) -> dict[str
     }
 
 
+NUMBER = float | int | None
+CASE = {"label": str, "failure": str | None}
+CASE |= dict.fromkeys(("ratio", "ours_us", "peer_us", "ours_bytes", "peer_bytes"), NUMBER)
+RUN = {
+    "versions": {"tilewright": str},
+    "device": {"name": str},
+    "rows": [{"name": str, "score": NUMBER, "cases": [CASE]}],
+}
+
+
+def check(value: Any, form: Any, name: str = "run") -> None:
+    """`form` is a type, a list of one form, or a dict of forms."""
+    kind = type(form) if isinstance(form, dict | list) else form
+    if not isinstance(value, kind) or (isinstance(value, int) and abs(value) > sys.maxsize):
+        raise ValueError(f"{name} is {value!r:.60}")
+    if isinstance(form, list):
+        for index, item in enumerate(value):
+            check(item, form[0], f"{name}[{index}]")
+    elif isinstance(form, dict):
+        for key in form:
+            if key not in value:
+                raise ValueError(f"{name} has no {key}")
+            check(value[key], form[key], f"{name}.{key}")
+
+
 def read_rows(paths: Iterable[Path]) -> dict[str, Row]:
     """A later file's row replaces an earlier one's."""
     rows = {}
     for path in paths:
         try:
             run = json.loads(path.read_bytes())
+            check(run, {"format_version": int})
             if run["format_version"] not in (1, 2):
                 raise ValueError(f"format_version is {run['format_version']}; expected 1 or 2")
-            rows |= {row["name"]: row for row in run["rows"]}
-            print(f"{path}: {run['versions']['tilewright']} on {run['device']['name']}")
-        except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(f"{path} is not the JSON of `tilewright bench`: {error!r}") from None
+            check(run, RUN)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{path} is not the JSON of `tilewright bench`: {error}") from None
+        rows |= {row["name"]: row for row in run["rows"]}
+        print(f"{path}: {run['versions']['tilewright']} on {run['device']['name']}")
     return rows
 
 

@@ -157,6 +157,14 @@ def refuse_others(stem: str, parts: list[str], marks: Marks) -> None:
     )
 
 
+def stated_shape(tensors: Mapping[str, Any], name: str) -> tuple[int, ...]:
+    """The sizes that a tensor of that name lists."""
+    try:
+        return tuple(map(int, _libraries.host_float32(tensors[name]).ravel()))
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError(f"{name} does not hold whole numbers; expected a shape") from None
+
+
 def _rows_before_padding(
     tensors: Mapping[str, Any], stem: str, packed_shape: tuple[int, ...], marks: Marks
 ) -> int | None:
@@ -167,7 +175,7 @@ def _rows_before_padding(
     source, shape = "the layer's orig_shape", marks.shape
     if stem + SHAPE in tensors:
         source = stem + SHAPE
-        shape = tuple(map(int, _libraries.host_float32(tensors[source]).ravel()))
+        shape = stated_shape(tensors, source)
     if shape is None:
         bias = tensors[stem + "bias"] if stem + "bias" in tensors else None  # noqa: SIM401
         outputs: int = (getattr(bias, "shape", None) or (rows,))[-1]

@@ -59,11 +59,6 @@ def check_config(config: Any) -> None:
         raise ValueError("; ".join(lacking))
 
 
-def has_fp8_activations(config: Any) -> bool:
-    """Whether the inputs of FP8 layers are meant to be rounded to FP8 too."""
-    return any(scheme.fp8_activations for scheme in schemes_of(config).readable)
-
-
 def _settings_of(config: Any) -> Mapping[str, Any]:
     settings = config.to_dict() if hasattr(config, "to_dict") else config  # as transformers' have
     if not isinstance(settings, Mapping):
@@ -106,6 +101,12 @@ def _fp8_block(key: str, sides: Any) -> tuple[int, int]:
         if isinstance(given, list | tuple) and [*map(str, given)] == [*map(str, known)]:
             return known
     raise _Lacking(f"{key} {sides!r}; expected [128, 128] or [1, 128]")
+
+
+def _object(settings: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    if not isinstance(inner := settings.get(key) or {}, Mapping):
+        raise _Lacking(f"{key} {inner!r:.200}; expected an object")
+    return inner
 
 
 def _objects(settings: Mapping[str, Any], key: str) -> list[Mapping[str, Any]]:
@@ -166,10 +167,8 @@ def _is_merged(transforms: Any) -> bool:
 def _compressed_tensors(group: Mapping[str, Any]) -> Scheme:
     if not _is_merged(group.get("transform_config") or {}):
         _refuse(group, "transform_config")
-    _choice(group.get("sparsity_config") or {}, "format", "dense", default="dense")
-    weights = group["weights"]
-    if not isinstance(weights, Mapping):
-        raise _Lacking(f"weights {weights!r}; expected an object")
+    _choice(_object(group, "sparsity_config"), "format", "dense", default="dense")
+    weights = _object(group, "weights")
     _refuse(weights, "dynamic")
 
     size = weights.get("group_size")

@@ -21,6 +21,7 @@ from tilewright._checkpoint import (
     parts_of,
     read_nvfp4,
     refuse_others,
+    stated_shape,
 )
 from tilewright._checkpoint_config import ROW, TENSOR, Scheme, Schemes, schemes_of
 from tilewright._checkpoint_layout import (
@@ -268,7 +269,7 @@ def _powers_of_two(exponents: Any) -> Any:
 
 def _check_shape(layer: _Layer, shape: tuple[int, ...]) -> None:
     if SHAPE in layer:
-        stated = tuple(map(int, _libraries.host_float32(layer[SHAPE]).ravel()))
+        stated = stated_shape(layer.tensors, layer.stem + SHAPE)
         if stated != shape:
             raise ValueError(
                 f"{layer.stem}{SHAPE} is {list(stated)}, but the codes are for {list(shape)}, if "

@@ -162,3 +162,20 @@ def test_a_bad_template_is_named(tmp_path, template, message):
 def test_bad_messages_are_named(tmp_path, messages, options, error, message):
     with pytest.raises(error, match=f"apply_chat_template: .*{message}"):
         tw.llm.Tokenizer(with_template(tmp_path)).apply_chat_template(messages, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"), [("moods", "mood"), ("add_generation_promt", "add_generation_prompt")]
+)
+def test_a_misspelt_variable_is_refused(tmp_path, name, meant):
+    tokenizer = tw.llm.Tokenizer(with_template(tmp_path))
+    with pytest.raises(TypeError, match=f"no variable '{name}'; did you mean '{meant}'"):
+        tokenizer.apply_chat_template(MESSAGES, **{name: False})
+    plain = tokenizer.apply_chat_template(MESSAGES)
+    assert tokenizer.apply_chat_template(MESSAGES, enable_thinking=False) == plain
+
+
+def test_switches_are_the_variables_that_a_template_reads_from_outside(tmp_path):
+    effort = "{% if effort is not defined %}{% set effort = 'low' %}{% endif %}{{ effort }}"
+    tokenizer = tw.llm.Tokenizer(with_template(tmp_path, TEMPLATE + effort + "{{ self }}"))
+    assert tokenizer._template_switches() == {"mood", "effort"}

@@ -111,6 +111,31 @@ def test_a_damaged_file_is_named(folder, text, message):
         load(folder)
 
 
+@pytest.mark.parametrize("kind", [tw.llm.Model, tw.llm.GPT2Model])
+@pytest.mark.parametrize(
+    ("overrides", "error", "message"),
+    [
+        ({"repetition_penality": 2}, ValueError, "did you mean 'repetition_penalty'"),
+        ({"eos_token_ids": None}, ValueError, "did you mean 'eos_token_id'"),
+        ({"seed": 1}, ValueError, "has 'seed', which is no setting; expected eos_token_id"),
+        ({"max_new_tokens": 5}, ValueError, "'max_new_tokens', which each call decides"),
+        ("greedy", TypeError, "generation_config is a str"),
+    ],
+)
+def test_an_override_that_would_do_nothing_is_refused(folder, kind, overrides, error, message):
+    with pytest.raises(error, match=message):
+        kind.from_pretrained(folder, generation_config=overrides)
+
+
+def test_the_overrides_may_be_a_whole_file_or_all_that_transformers_has(folder):
+    own = {"eos_token_id": 14, "max_length": 50, "chat_format": "chatml"}
+    write_json(folder, generation_config=own)
+    expected = [*PROMPT, 11, 12]
+    assert load(folder, generation_config=own | {"eos_token_id": 12}).generate(PROMPT) == expected
+    theirs = pytest.importorskip("transformers", minversion="5").GenerationConfig(eos_token_id=12)
+    assert load(folder, generation_config=theirs.to_dict()).generate(PROMPT) == expected
+
+
 def test_a_byte_order_mark_in_every_file(folder):
     names = tw.llm.load_safetensors(folder).tensor_names
     (folder / "model.safetensors").rename(folder / "1.safetensors")

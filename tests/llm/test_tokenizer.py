@@ -226,6 +226,8 @@ def test_tokens_that_were_added_need_no_merge(tmp_path):
         ({"added_tokens_decoder": []}, "added_tokens_decoder"),
         ({"added_tokens_decoder": {"x": {"content": "<a>"}}}, "has the id 'x'"),
         ({"eos_token": 260}, "eos_token"),
+        ({"additional_special_tokens": "<a>"}, "tokenizer_config.json: .* expected a list"),
+        ({"eos_token": {"content": "<a>", "lstrip": "no"}}, "tokenizer_config.json: eos_token"),
     ],
 )
 def test_a_setting_that_cannot_be_followed_is_named(tmp_path, settings, message):

@@ -164,6 +164,8 @@ REFUSALS = [
     (CHAT, {"reasoning_effort": "low"}, 400, "reasoning_effort"),
     (CHAT, {"chat_template": "{{ 1 }}"}, 400, "chat_template"),
     (CHAT, {"chat_template_kwargs": {"messages": "x"}}, 400, "chat_template_kwargs"),
+    (CHAT, {"chat_template_kwargs": {"role": "x"}}, 400, "chat_template_kwargs"),
+    (CHAT, {"chat_template_kwargs": {"assistant": True}}, 400, "chat_template_kwargs"),
     (CHAT, {"temprature{name}": 1}, 400, "temprature{name}"),
     (CHAT, {"temperature": 2.5}, 400, "temperature"),
     (CHAT, {"temperature": float("nan")}, 400, "temperature"),

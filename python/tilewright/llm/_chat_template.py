@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import functools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from tilewright.llm._config import nearest
 from tilewright.llm._files import Json, require
 
 TEMPLATE_FILE = "chat_template.jinja"
@@ -18,6 +20,11 @@ NAMED_TEMPLATES = "additional_chat_templates/*.jinja"
 _NOT_OFFERED = (
     *("continue_final_message", "return_assistant_tokens_mask", "return_dict", "return_tensors"),
     *("padding", "truncation", "max_length"),
+)
+#: What every conversation gives a template, and the options of `apply_chat_template`.
+FRAME = (
+    *("messages", "tools", "documents", "add_generation_prompt"),
+    *("chat_template", "tokenize", "sanitize_control_tokens"),
 )
 _REASONING = ("reasoning_content", "thinking", "reasoning")  # templates differ in which they read
 
@@ -31,7 +38,7 @@ def read_templates(folder: Path, settings: Json) -> dict[str, Any]:
         return {name: path.read_bytes() for name, path in files.items()}
     stored = settings.get("chat_template")
     if isinstance(stored, list) and all(isinstance(each, dict) for each in stored):
-        return {each.get("name"): each.get("template") for each in stored}
+        return {str(each.get("name")): each.get("template") for each in stored}
     return stored if isinstance(stored, dict) else {"default": stored} if stored else {}
 
 
@@ -47,7 +54,26 @@ def choose_template(templates: Mapping[str, Any], wanted: str | None, has_tools:
         )
     if not isinstance(template, str | bytes):
         raise ValueError(f"the chat template is a {type(template).__name__}; expected text")
-    return template if isinstance(template, str) else template.decode("utf-8-sig")
+    try:
+        return template if isinstance(template, str) else template.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"the chat template's file is not in UTF-8: {error}") from None
+
+
+@functools.lru_cache(maxsize=32)
+def variables_of(template: str) -> frozenset[str]:
+    """The names that it reads from its caller."""
+    with _naming_the_template():
+        parsed = _environment().parse(template)
+        return frozenset(require("jinja2.meta").find_undeclared_variables(parsed))
+
+
+def refuse_misspelt(variables: Collection[str], template: str) -> None:
+    """Other variables that it lacks are let be: programs give `enable_thinking` to any model."""
+    for name in variables:
+        known = variables_of(template).union(FRAME)
+        if name not in known and (meant := nearest(name, known)):
+            raise TypeError(f"the template has no variable {name!r}; did you mean {meant!r}?")
 
 
 def template_inputs(messages: object, variables: Json) -> Json:
@@ -76,9 +102,15 @@ def map_texts(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def render(template: str, inputs: Json) -> str:
+    with _naming_the_template():
+        return str(_compiled(template).render(inputs))
+
+
+@contextlib.contextmanager
+def _naming_the_template() -> Iterator[None]:
     jinja = require("jinja2")
     try:
-        return str(_compiled(template).render(inputs))
+        yield
     except jinja.TemplateSyntaxError as error:
         raise ValueError(f"line {error.lineno} of the chat template is wrong: {error}") from None
     except Exception as error:  # its own refusal, the sandbox's, or whatever an expression raises

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -24,6 +25,12 @@ ACTIVATIONS = {
 }
 
 _MOST_LAYERS = 4096
+_LARGEST = 1e18  # of any number, and of its inverse: float32 holds the square
+
+
+def nearest(name: str, known: Collection[str]) -> str | None:
+    """The name of which this may be a misspelling."""
+    return next(iter(difflib.get_close_matches(name.lower(), known, cutoff=0.85)), None)
 
 
 class Axis(NamedTuple):
@@ -64,25 +71,30 @@ class Config:
             self.require(other, self.get(other) == self.get(first), f"the same as {first}")
         return first
 
-    def count(self, name: str, default: int | None = None, *, least: int = 1) -> int:
+    def count(
+        self, name: str, default: int | None = None, *, least: int = 1, most: float = _LARGEST
+    ) -> int:
         value = self._or(name, default)
         is_whole = type(value) is int or (type(value) is float and value.is_integer())
         self.require(name, is_whole and value >= least, f"a whole number, {least} or more")
+        self.require(name, value <= most, f"{most} at most")
         return int(value)
 
     def axis(self, name: str, default: int | None = None) -> Axis:
         return Axis(name, self.count(name, default))
 
     def layers(self, name: str) -> range:
-        count = self.count(name, least=0)
-        self.require(name, count <= _MOST_LAYERS, f"{_MOST_LAYERS} at most")
-        return range(count)
+        return range(self.count(name, least=0, most=_MOST_LAYERS))
 
     def number(self, name: str, default: float | None = None, *, zero: bool = False) -> float:
         value = self._or(name, default)
-        is_finite = isinstance(value, int | float) and value is not True and value < math.inf
+        is_finite = (
+            isinstance(value, int | float) and not isinstance(value, bool) and value < math.inf
+        )
         is_allowed = is_finite and (value > 0 or (zero and value == 0))
         self.require(name, is_allowed, f"a finite number {'>=' if zero else '>'} 0")
+        is_usable = value == 0 or 1 / _LARGEST <= value <= _LARGEST
+        self.require(name, is_usable, f"{1 / _LARGEST} to {_LARGEST}")
         return float(value)
 
     def flag(self, name: str, default: bool = False) -> bool:
@@ -119,5 +131,5 @@ class Config:
         return default if self.get(name) is None else self.get(name)
 
     def _fail(self, name: str, reason: str) -> NoReturn:
-        found = repr(self.values[name]) if name in self.values else "missing"
+        found = f"{self.values[name]!r:.200}" if name in self.values else "missing"
         raise ValueError(f"{self.source}: {self._prefix}{name} is {found}{reason}")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tilewright.llm._config import Config
+from tilewright.llm._config import Config, nearest
 from tilewright.llm._files import GENERATION_CONFIG
 
 # Settings that change which tokens transformers picks, and the value at which each does nothing.
@@ -21,11 +22,47 @@ _ALWAYS = {
 }
 _IN_SAMPLING = {"top_h": None, "typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0}
 
+_FOLLOWED = (
+    *("eos_token_id", "repetition_penalty", "min_p"),
+    *("do_sample", "temperature", "top_k", "top_p"),
+)
+# The call decides these.
+_OF_THE_CALL = {"max_length": None, "max_new_tokens": None, "num_return_sequences": 1}
+# What else transformers saves there. It changes no token, with one beam and a prompt.
+_IDLE = (
+    *("bos_token_id", "pad_token_id", "decoder_start_token_id", "use_cache", "cache_config"),
+    *("cache_implementation", "length_penalty", "early_stopping", "transformers_version"),
+    *("_from_model_config", "_commit_hash"),
+)
+
 
 def generation_file(config: Path) -> Path:
     """generation_config.json replaces all that config.json says of generating, if it is there."""
     beside = config.with_name(GENERATION_CONFIG)
     return beside if beside.exists() else config
+
+
+def with_overrides(op: str, settings: Config, overrides: object) -> Config:
+    """Applies the argument `generation_config`. A file may hold settings that mean nothing to us,
+    but whoever changes one expects an effect."""
+    if overrides is None:
+        return settings
+    if not isinstance(overrides, Mapping):
+        kind = type(overrides).__name__
+        raise TypeError(f"{op}: generation_config is a {kind}; expected a dict of settings")
+    known = (*_FOLLOWED, *_ALWAYS, *_IN_SAMPLING, *_IDLE)
+    for name, value in overrides.items():
+        if name in known or (name in settings.values and value in (None, settings.get(name))):
+            continue
+        found = f"{op}: generation_config has {name!r}"
+        if name in _OF_THE_CALL:
+            if value not in (None, _OF_THE_CALL[name]):
+                raise ValueError(f"{found}, which each call decides by its own arguments")
+        elif meant := nearest(str(name), (*known, *_OF_THE_CALL)):
+            raise ValueError(f"{found}, which is no setting; did you mean {meant!r}?")
+        elif value is not None:  # transformers' to_dict() has None for all that is not set
+            raise ValueError(f"{found}, which is no setting; expected {', '.join(_FOLLOWED)}")
+    return settings.with_changes(overrides)
 
 
 class GenerationConfig:

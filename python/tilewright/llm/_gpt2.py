@@ -10,7 +10,7 @@ from typing import Any
 from tilewright._checkpoint_layout import Layout
 from tilewright.llm._config import Config
 from tilewright.llm._files import CONFIG, GENERATION_CONFIG, Location, config_file, resolve
-from tilewright.llm._generation_config import GenerationConfig, generation_file
+from tilewright.llm._generation_config import GenerationConfig, generation_file, with_overrides
 from tilewright.llm._gpt2_config import GPT2Config, settings_of
 from tilewright.llm._loading import Loading
 from tilewright.llm._model import Model
@@ -73,7 +73,7 @@ class GPT2Model(Model):
         tensors = load_safetensors(found.parent if found.name == CONFIG else name_or_folder)
         config = GPT2Config.from_pretrained(found)
         settings = Config.from_file(generation_file(config_file(found)))
-        settings = settings.with_changes(generation_config or {})
+        settings = with_overrides("GPT2Model", settings, generation_config)
         generation = GenerationConfig(settings)
         config = dataclasses.replace(config, eos_token_id=settings.get("eos_token_id"))
         model = cls(config, tensors, dtype=dtype, device=device, layout=layout)

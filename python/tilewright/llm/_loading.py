@@ -62,6 +62,11 @@ class Loading:
             raise ValueError(
                 f"{self.op}: quantize is {self.quantize!r}; expected one of {', '.join(FORMATS)}"
             )
+        if self.quantize_activations not in (None, True, False):
+            raise TypeError(
+                f"{self.op}: quantize_activations is {self.quantize_activations!r}; expected "
+                "True, False or None"
+            )
         self._check_cache_tokens()
         self._schemes = self._read_quantization()
         self._listing = Listing()

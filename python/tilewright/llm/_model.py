@@ -22,7 +22,7 @@ from tilewright.llm._files import (
     read_json,
     resolve,
 )
-from tilewright.llm._generation_config import GenerationConfig, generation_file
+from tilewright.llm._generation_config import GenerationConfig, generation_file, with_overrides
 from tilewright.llm._loading import Loading
 from tilewright.llm._safetensors import load_safetensors
 from tilewright.llm.families import family_of
@@ -325,7 +325,7 @@ class Model:
 
 def _generation(settings: Config, changes: Mapping[str, Any] | None) -> GenerationConfig:
     of_text = {"eos_token_id": settings.section("text_config").get("eos_token_id")}
-    return GenerationConfig(settings.with_defaults(of_text).with_changes(changes or {}))
+    return GenerationConfig(with_overrides("Model", settings.with_defaults(of_text), changes))
 
 
 def _is_sequence(item: object) -> bool:

@@ -13,6 +13,7 @@ from tilewright.llm._config import Config
 Frequencies = NDArray[np.float64]
 
 _TRAINED = "original_max_position_embeddings"
+_UNSCALED = ("rope_theta", "partial_rotary_factor", "max_position_embeddings", _TRAINED)
 
 
 def rope_settings(config: Config, parameters: Config, theta: str, *, scaled: bool = True) -> Config:
@@ -34,9 +35,12 @@ def rope_frequencies(settings: Config, head_size: int) -> tuple[Frequencies, flo
     """In radians a position; and the factor of the cosines and sines."""
     name = "type" if "type" in settings.values and not settings.get("rope_type") else "rope_type"
     if settings.get(name) is None:
-        settings.require(name, settings.get("factor") is None, "the kind of scaling")
         for key, value in settings.values.items():
             settings.require(key, not isinstance(value, dict), "one RoPE for all layers")
+        if others := [
+            k for k, v in settings.values.items() if v is not None and k not in _UNSCALED
+        ]:
+            settings.require(name, False, f"the kind of scaling that has {others[0]!r:.50}")
     scale = _SCALINGS[settings.choice(name, _SCALINGS, "default")]
     return scale(
         settings, settings.number("rope_theta") ** -(np.arange(0, head_size, 2) / head_size)

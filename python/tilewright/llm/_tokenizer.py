@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, SupportsIndex, overload
 
 from tilewright.llm import _chat_template
+from tilewright.llm._added_tokens import ID_LIMIT, ROLES
 from tilewright.llm._control_tokens import encode_sanitized
 from tilewright.llm._files import CONFIG, Json, Location, resolve
 from tilewright.llm._tokenizer_files import LoadedTokenizer
@@ -25,7 +26,6 @@ TOKENIZER_FILES = (
 
 Messages = Sequence[Mapping[str, Any]]
 
-_ID_LIMIT = 1 << 32
 _FALLBACK_BYTE = re.compile("<0x([0-9A-Fa-f]{2})>")
 
 # GPT-2 writes a printable byte as itself, and the others as the characters from U+0100 on.
@@ -139,6 +139,7 @@ class Tokenizer:
             template = _chat_template.choose_template(
                 loaded.chat_templates, chat_template, inputs["tools"] is not None
             )
+            _chat_template.refuse_misspelt(variables.keys() - loaded.special_tokens, template)
             if not sanitize_control_tokens:
                 text = _chat_template.render(template, loaded.special_tokens | inputs)
                 return encode(text) if tokenize else text
@@ -179,7 +180,7 @@ class Tokenizer:
     def id_to_token(self, id: SupportsIndex) -> str | None:
         """The token of that id, or None."""
         number = operator.index(id)
-        return self._tokenizer.id_to_token(number) if 0 <= number < _ID_LIMIT else None
+        return self._tokenizer.id_to_token(number) if 0 <= number < ID_LIMIT else None
 
     def __setstate__(self, state: Json) -> None:
         vars(self).update(state)
@@ -189,6 +190,12 @@ class Tokenizer:
 
     def __repr__(self) -> str:
         return f"Tokenizer(vocab_size={self.vocab_size}, eos_token_id={self.eos_token_id})"
+
+    def _template_switches(self) -> frozenset[str]:
+        """The variables of the usual template that frame no conversation and name no token."""
+        template = _chat_template.choose_template(self._loaded.chat_templates, None, False)
+        names = _chat_template.variables_of(template).difference(_chat_template.FRAME)
+        return names.difference(ROLES, self._loaded.special_tokens)
 
     def _checked(self, op: str, ids: Iterable[SupportsIndex]) -> list[int]:
         try:

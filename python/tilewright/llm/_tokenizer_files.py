@@ -9,7 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tilewright.llm._added_tokens import AddedTokens
+from tilewright.llm._added_tokens import (
+    AddedTokens,
+    check_named_tokens,
+    check_token,
+    check_vocabulary,
+)
 from tilewright.llm._chat_template import read_templates
 from tilewright.llm._files import (
     CONFIG,
@@ -48,6 +53,7 @@ class LoadedTokenizer:
 
         with _reading(files):
             content = read_json(files[0])
+            (check_vocabulary if is_pair else _check_description)(files[0], content)
             description = {} if is_pair else content
             found = class_of(name, self._config.get("model_type"), None if is_pair else content)
             if is_pair and name and not found:
@@ -66,6 +72,8 @@ class LoadedTokenizer:
             self.decoders = decoders_of(description)
             self._splits_special_tokens = bool(settings.get("split_special_tokens"))
             self._build(library, description)
+            # The library accepts some stages that make it panic at their first use.
+            self.backend.decode(self.backend.encode("").ids)
         if is_pair:
             self._added.check_ids(self.backend)
         self.special_tokens = {
@@ -111,7 +119,7 @@ class LoadedTokenizer:
         if role in self._settled_roles:
             return next(iter(self._ids_of(role)), None)
         number = self._config.get(f"{role}_id")
-        if isinstance(number, int) and 0 <= number < self.backend.get_vocab_size():
+        if type(number) is int and 0 <= number < self.backend.get_vocab_size():
             return number
         return None if role == "pad_token" else self.backend.token_to_id(END_OF_TEXT)
 
@@ -160,14 +168,42 @@ def _read_settings(path: Path) -> Json:
     for name in _SWITCHES:
         if settings.get(name) not in (None, True, False):
             raise ValueError(f"{path}: {name} is {settings[name]!r}; expected true or false")
+    check_named_tokens(path, settings)
     return settings
+
+
+def _check_description(path: Path, description: Json) -> None:
+    """The parts of a tokenizer.json that we read before the library does."""
+
+    def expect(name: str, value: object, kind: type[dict[str, Any] | list[Any]]) -> None:
+        if not isinstance(value, kind):
+            expected = "an object" if kind is dict else "a list"
+            raise ValueError(f"its {name} is {value!r:.200}; expected {expected}")
+
+    def check_stage(name: str, stage: Any) -> None:
+        if stage is not None:
+            expect(name, stage, dict)
+            expect(name, steps := stage.get("decoders") or stage.get("pretokenizers") or [], list)
+            for step in steps:
+                check_stage(name, step)
+
+    expect("model", description.get("model"), dict)
+    for name in ("decoder", "pre_tokenizer"):
+        check_stage(name, description.get(name))
+    expect("added_tokens", tokens := description.get("added_tokens", []), list)
+    for token in tokens:
+        expect("added token", token, dict)
+        check_token(path, "added_tokens", token)
+        check_vocabulary(path, {token["content"]: token.get("id")})
 
 
 @contextlib.contextmanager
 def _reading(files: list[Path]) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # the library raises nothing narrower
+    except BaseException as error:  # the library raises Exception itself, and a panic is not one
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
         reason = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         reason = re.sub(r" at line 1 column \d+$", "", reason)  # of our text, not of the file
         names = " and ".join(map(str, files))

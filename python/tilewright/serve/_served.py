@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
@@ -15,12 +14,6 @@ from tilewright.llm._files import Location
 from tilewright.serve._bodies import Chat, Completion
 from tilewright.serve._errors import ApiError, shortened
 from tilewright.serve._pump import Pump
-
-# A request may set a template's switches, but not the arguments that frame the conversation.
-_NOT_SWITCHES = {
-    *("self", "messages", "tools", "documents", "add_generation_prompt"),
-    *("chat_template", "tokenize", "sanitize_control_tokens"),
-}
 
 
 @dataclass(frozen=True)
@@ -134,12 +127,13 @@ class ServedModel:
 
     def _conversation(self, body: Chat) -> list[int]:
         variables = body.template_variables()
-        templates = str(self.tokenizer._loaded.chat_templates)
+        switches = self.tokenizer._template_switches()
         for name in variables:
-            if name in _NOT_SWITCHES or not re.search(rf"\b{re.escape(name)}\b", templates):
+            if name not in switches:
                 param = name if name == "reasoning_effort" else "chat_template_kwargs"
                 raise ApiError(
-                    f"{param}: the model's chat template has no switch {shortened(name)!r}",
+                    f"{param}: the model's chat template has no switch {shortened(name)!r}; it has "
+                    + (", ".join(sorted(switches)) or "none"),
                     param=param,
                 )
         messages = [message.for_template() for message in body.messages]

@@ -10,6 +10,8 @@ from tilewright.llm._config import Config
 from tilewright.llm._decoder import Decoder
 from tilewright.llm._weights import Weights
 
+MOST_POSITIONS = 1 << 26  # the engine's limit, which it would tell only after the load
+
 
 class Family(abc.ABC):
     #: What transformers takes for the settings that a config.json leaves out.

@@ -9,9 +9,11 @@ from tilewright.llm._config import Axis, Config
 from tilewright.llm._decoder import Attention, Decoder, Experts, Layer, Mlp, Norm, Rope
 from tilewright.llm._rope import rope_frequencies, rope_settings
 from tilewright.llm._weights import Bank, Projection, Weights
-from tilewright.llm.families.family import Family
+from tilewright.llm.families.family import MOST_POSITIONS, Family
 
 FULL, SLIDING = "full_attention", "sliding_attention"
+
+_LARGEST_HEAD = 1 << 16  # RoPE's frequencies are computed before any tensor can contradict it
 
 
 class Llama(Family):
@@ -36,6 +38,9 @@ class Llama(Family):
         self.width, self.heads = config.axis("hidden_size"), config.axis("num_attention_heads")
         self.kv_heads = config.axis("num_key_value_heads", self.heads.size)
         self.head_size = config.axis("head_dim", self.width.size // self.heads.size)
+        sized_by = "hidden_size" if config.get("head_dim") is None else "head_dim"
+        is_small = self.head_size.size <= _LARGEST_HEAD
+        config.require(sized_by, is_small, f"heads of {_LARGEST_HEAD} values at most")
         divides = self.heads.size % self.kv_heads.size == 0
         config.require("num_key_value_heads", divides, "a divisor of num_attention_heads")
         config.require("head_dim", self.head_size.size % 2 == 0, "an even size of head, for RoPE")
@@ -54,7 +59,7 @@ class Llama(Family):
             [self.layer(weights, index) for index in self.layers],
             self.norm(weights, "norm", self.width),
             lm_head,
-            positions=config.count("max_position_embeddings"),
+            positions=config.count("max_position_embeddings", most=MOST_POSITIONS),
             heads=self.heads.size,
             kv_heads=self.kv_heads.size,
             head_size=self.head_size.size,
