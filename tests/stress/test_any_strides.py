@@ -6,23 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilewright as tw
-from stress_support import FACTORIZATIONS, OPS, as_strided
+from stress_support import FACTORIZATIONS, OPS, as_strided, strides_for
 
 sizes = st.sampled_from([8, 16, 32, 64, 72]) | st.integers(1, 80)
 
+BLOCKED = (*FACTORIZATIONS, "attention")  # their sizes above 80 have kernels of their own
+
 # Repeats would make a matrix singular, groups overlap, or a block lose its largest value.
 NEED_DISTINCT_VALUES = ("quantize", "rounded_moe", "calibrated_moe", "layernorm", "polar")
-
-
-@st.composite
-def strides_for(draw, shape, may_repeat):
-    """The axes in any order, each with any step and padding; with `may_repeat`, any of them 0."""
-    steps = [1] * 5 + [-1, 2, -3] + [0] * may_repeat
-    strides, span = [0] * len(shape), 1
-    for axis in draw(st.permutations(range(len(shape))[::-1])):
-        strides[axis] = span * draw(st.sampled_from(steps))
-        span = max(span, abs(strides[axis]) * shape[axis]) + draw(st.sampled_from([0, 0, 1, 8]))
-    return strides
 
 
 class Scattered:
@@ -53,6 +44,17 @@ class Scattered:
 @settings(max_examples=settings().max_examples // 2)
 @given(data=st.data(), m=sizes, n=sizes, k=sizes)
 def test_an_op_takes_any_strides(tier, op, data, m, n, k):
+    check_at_any_strides(tier, op, data, m, n, k)
+
+
+@pytest.mark.parametrize("op", [op for op in OPS.values() if op.family in BLOCKED], ids=str)
+@settings(max_examples=settings().max_examples // 6)
+@given(data=st.data(), m=sizes, n=st.integers(81, 340), k=sizes | st.integers(81, 256))
+def test_so_do_the_kernels_that_work_in_blocks(gpu_tier, op, data, m, n, k):
+    check_at_any_strides(gpu_tier, op, data, m, n, k)
+
+
+def check_at_any_strides(tier, op, data, m, n, k):
     dtype = data.draw(st.sampled_from(op.dtypes))
     if op.family in FACTORIZATIONS or op.name.startswith("batched"):
         m = m % 4 + 1

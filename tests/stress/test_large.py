@@ -107,6 +107,14 @@ def once_for_each_device(test):
     ("rounded_moe", (PERIOD, 16, 512)),
     ("qr", (PERIOD, 16, 16)),
     ("qr", (PERIOD, 520, 36)),
+    ("matmul_update_fp64", (PERIOD, 72, 24)),
+    *(
+        (f"stored_{name}_linear", sizes)
+        for name in ("mxfp4", "fp8", "int4", "fp8_both")
+        for sizes in [(PERIOD, 256, 256), (16, PERIOD, 256)]
+    ),
+    ("attention", (PERIOD, 40, 64)),
+    *((name, (PERIOD, 200, 1)) for name in ("cholesky", "inv_ex", "eigvalsh")),
 )
 def test_products_and_factors(room, device, name, sizes):
     op = OPS[name]
@@ -126,6 +134,13 @@ def test_products_and_factors(room, device, name, sizes):
     ("dequantize", (PERIOD, 0, 1024)),
     ("solve_triangular", (PERIOD, 24, 24)),
     ("lstsq", (PERIOD, 32, 24)),
+    *((f"quantize_{name}", (PERIOD, 0, 1024)) for name in ("mxfp4", "fp8", "int4")),
+    ("rmsnorm", (PERIOD, 1001, 0)),
+    *(
+        (name, (PERIOD, n, n))
+        for name in ("cholesky", "lu_factor", "solve", "det", "eigh", "svd")
+        for n in (3, 24, 48)
+    ),
     # Here a single size is past 2^31.
     ("add", (1, PERIOD, 0)),
     ("layernorm", (1, PERIOD, 0)),
@@ -196,6 +211,68 @@ def test_the_qr_of_one_matrix_past_2_to_the_31_elements(room, device):
     OPS["qr"].check(wide(r) / factors[:, None], [exact_r], "float32")
     q *= tw.from_numpy(np.float32(factors), device=device)
     check_every_repeat(OPS["qr_tf32"], q, [exact_q], "float32")
+
+
+def on_the_best_tier(test):
+    return pytest.mark.alone(pytest.mark.gpu(pytest.mark.parametrize("device", ["cuda"])(test)))
+
+
+def identity_plus_rank_8(n, device):
+    """I + U U^T, which is built on the device, and its U."""
+    u = Draw("float32").dense(n, 8, scale=n**-0.5)
+    [thin] = on(device, [u])
+    a = thin @ thin.T
+    as_strided(a.reshape(-1), [n], [n + 1])[...] = 1 + (u * u).sum(1)
+    return a, wide(u)
+
+
+def assert_near(result, exact, tolerance=1e-4):
+    assert np.linalg.norm(wide(result) - exact) <= tolerance * np.linalg.norm(exact)
+
+
+@on_the_best_tier
+@pytest.mark.parametrize("name", ["cholesky", "lu"])
+def test_a_system_of_one_matrix_past_2_to_the_31_elements(room, device, name):
+    room(32)
+    a, u = identity_plus_rank_8(math.isqrt(PAST) + 1, device)
+    x = wide(Draw("float32").dense(len(u), 2)) + 100 * u[:, -2:]
+    [b] = on(device, [np.float32(x + u @ (u.T @ x))])
+    if name == "lu":
+        assert_near(tw.linalg.lu_solve(*tw.linalg.lu_factor(a), b), x)
+    else:
+        assert_near(tw.linalg.cholesky_solve(b, tw.linalg.cholesky(a)), x)
+
+
+@on_the_best_tier
+@pytest.mark.parametrize(("name", "n"), [("eigh", 10_241), ("svd", 6001)])
+def test_the_spectrum_of_a_matrix_ten_times_the_usual_size(room, device, name, n):
+    room(16)
+    a, u = identity_plus_rank_8(n, device)
+    exact = np.sort(np.r_[np.ones(n - 8), 1 + np.linalg.eigvalsh(u.T @ u)])
+    if name == "eigh":
+        values, left = tw.linalg.eigh(a)
+        right = left.T
+    else:
+        (left, values, right), exact = tw.linalg.svd(a), exact[::-1]
+    np.testing.assert_allclose(wide(values), exact, rtol=1e-4)
+    x = Draw("float32").dense(n, 2) + 100 * np.float32(u[:, :2])
+    turned = right @ on(device, [x])[0]
+    assert_near(right.T @ turned, x)
+    assert_near(left @ (turned * values[:, None]), x + u @ (u.T @ x))
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("queries", [1, 40])
+def test_keys_past_2_to_the_31_elements(room, device, queries):
+    """Only the last keys count: the others have scores far below theirs."""
+    room(12)
+    op = OPS["causal_attention"]
+    q, *last = op.values("bfloat16", queries, PERIOD, 128)
+    q[..., 0], last[0][..., 0] = 16, 0
+    keys, values = (tw.ones((1, 2, PAST // 256, 128), "bfloat16", device) for _ in range(2))
+    keys[..., 0] = -100
+    keys[:, :, -PERIOD:], values[:, :, -PERIOD:] = last
+    op.check(op.call(*on(device, [q]), keys, values), op.exact([q, *last]), "bfloat16")
 
 
 @pytest.mark.alone

@@ -23,7 +23,12 @@ def assert_carries_on(device):
 
 
 @pytest.mark.parametrize(
-    "name", ["matmul", "swiglu", "silu", "layernorm", "softmax", "quantize", "nvfp4_linear", "qr"]
+    "name",
+    [
+        *("matmul", "swiglu", "silu", "layernorm", "softmax", "quantize", "nvfp4_linear", "qr"),
+        *("rmsnorm", "quantize_int4", "stored_mxfp4_linear", "fp8_both_linear"),
+        *("eigh", "svd", "polar", "pinv", "spd_power", "cholesky", "lu_factor", "inv", "slogdet"),
+    ],
 )
 def test_sixteen_axes_work(device, name):
     op = OPS[name]
@@ -60,6 +65,15 @@ def test_a_seventeenth_is_refused(ones, call, text):
         lambda ones: tw.concatenate([ones(2**62)] * 2),
         lambda ones: tw.concatenate([ones(2**62)] * 4),
         lambda ones: tw.linalg.qr(ones(2**24, 1, dtype="float32"), "complete"),
+        lambda ones: tw.linalg.svd(ones(2**24, 1, dtype="float32")),
+        lambda ones: tw.linalg.eigh([ones(n, n, dtype="float32") for n in (2, 2**24)]),
+        lambda ones: tw.linalg.cholesky(ones(2**40, 32, 32, dtype="float32")),
+        lambda ones: tw.linalg.det(ones(2**24, 2**24, dtype="float32")),
+        lambda ones: tw.linalg.eigvalsh(ones(2**24, 2**24, dtype="float32")),
+        lambda ones: tw.linalg.svdvals(ones(2**24, 2**24, dtype="float32")),
+        lambda ones: tw.linalg.solve(*(ones(2**24, n, dtype="float32") for n in (2**24, 1))),
+        lambda ones: tw.quantize(ones(2**50, 128), "fp8"),
+        lambda ones: tw.rmsnorm(ones(2**50, 8), ones(8)),
         lambda ones: tw.linalg.lstsq(
             ones(2**42, 2**20, dtype="float32"), ones(2**42, dtype="float32")
         ),
@@ -131,6 +145,13 @@ def test_the_longest_side_of_a_factorization(device, ones, call):
     side, text = (2**31, r"fewer than 2\^31") if device == "cpu" else (2**30 + 1, f"most {2**30}")
     with pytest.raises(ValueError, match=text):
         call(ones(side, 1, dtype="float32"))
+    assert_carries_on(device)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 2**30 + 1), (2**30 + 1, 1)])
+def test_more_queries_or_keys_than_attention_takes(device, ones, queries, keys):
+    with pytest.raises(ValueError, match=str(2**30)):
+        tw.attention(ones(1, 1, queries, 1), *[ones(1, 1, keys, 1)] * 2)
     assert_carries_on(device)
 
 

@@ -1,7 +1,6 @@
 """Memory stays flat over many calls, and running out of it harms no later call."""
 
 import contextlib
-import ctypes
 import gc
 import itertools
 import re
@@ -11,21 +10,16 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from stress_support import FACTORIZATIONS, OPS, on, seeded_model
-
-
-class MallocInfo(ctypes.Structure):
-    _fields_ = (("fields", ctypes.c_size_t * 10),)
-
-
-def malloc_bytes():
-    """In use, by us and by the driver. Unlike the resident size, it shows a leak of a few bytes."""
-    function = getattr(ctypes.CDLL(None), "mallinfo2", None)
-    if function is None:
-        pytest.skip("needs glibc 2.33")
-    function.restype = MallocInfo
-    fields = function().fields
-    return fields[4] + fields[7]  # hblkhd and uordblks
+from stress_support import (
+    DECODERS,
+    FACTORIZATIONS,
+    OPS,
+    budget,
+    malloc_bytes,
+    on,
+    quantized_decoder,
+    seeded_model,
+)
 
 
 def settled_stats(device):
@@ -74,6 +68,8 @@ def assorted_calls(device, context):
 
     calls += [new_shape, refused, on_a_new_stream, through_dlpack, submitted]
     calls += [lambda: np.asarray(square), lambda: model.generate([1, 2], 2)]
+    decoder = quantized_decoder(device, "qwen3_moe")
+    calls += [lambda: decoder.generate([1, 2], 2), lambda: next(decoder.stream([3], 9))]
     return calls + [captured] * (device == "cuda")
 
 
@@ -100,16 +96,6 @@ def test_a_hundred_thousand_calls_leave_memory_flat(device, request):
     assert objects.min() < rounds / 2
 
 
-@contextlib.contextmanager
-def budget(size, device):
-    context = tw.scheduler.create_context("short", size, device=device)
-    try:
-        with context:
-            yield context
-    finally:
-        tw.scheduler.destroy_context(context)
-
-
 def budgets_up_to_enough(attempt, device):
     """Each budget is just enough for the allocation that failed under the one before."""
     size, failures = 1, 0
@@ -125,17 +111,38 @@ def budgets_up_to_enough(attempt, device):
 
 @pytest.mark.parametrize("op", OPS.values(), ids=str)
 def test_each_allocation_of_an_op_may_fail(tier, op):
+    fail_each_allocation(tier, op, 3 if op.family in FACTORIZATIONS else 35, 45, 131)
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        *((name, (2, 290, 270)) for name, op in OPS.items() if op.family in FACTORIZATIONS),
+        *((name, (1, 1100, 1030)) for name in ("eigh", "svd", "cholesky", "solve")),
+        ("causal_attention", (1, 20_000, 128)),
+        *((f"stored_{name}_linear", (3, 40, 8200)) for name in ("mxfp4", "fp8", "int4")),
+    ],
+    ids=str,
+)
+def test_so_may_those_of_its_blocked_and_split_kernels(gpu_tier, name, sizes):
+    fail_each_allocation(gpu_tier, OPS[name], *sizes)
+
+
+def fail_each_allocation(tier, op, *sizes):
     dtype = op.dtypes[0]
-    values = op.values(dtype, 3 if op.family in FACTORIZATIONS else 35, 45, 131)
+    values = op.values(dtype, *sizes)
     operands = on(tier.device, values)
     results, failures = budgets_up_to_enough(lambda: op.call(*operands), tier.device)
     assert failures > 0
     op.check(results, op.exact(values), dtype)
 
 
-def test_each_allocation_of_a_model_may_fail(device):
+@pytest.mark.parametrize("family", ["gpt2", *DECODERS])
+def test_each_allocation_of_a_model_may_fail(device, family):
     def load_and_generate():
-        return seeded_model(device, "float16").generate([[1, 2, 3], [4] * 40], 5)
+        is_dense = family == "gpt2"
+        model = seeded_model(device, "float16") if is_dense else quantized_decoder(device, family)
+        return model.generate([[1, 2, 3], [4] * 40], 5)
 
     tokens, failures = budgets_up_to_enough(load_and_generate, device)
     assert failures >= 3  # in loading, in the cache and in a step, at least

@@ -1,29 +1,29 @@
 """Eight threads at once, each on a stream of its own."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 import tilewright as tw
-from stress_support import FACTORIZATIONS, OPS, on, seeded_model
+from stress_support import (
+    DECODERS,
+    FACTORIZATIONS,
+    OPS,
+    THREADS,
+    at_once,
+    on,
+    quantized_decoder,
+    seeded_model,
+)
 from support import GPU_TIERS
 from tilewright._catalogue.case import as_tuple
 from tilewright._catalogue.formulas import wide
 
-THREADS = 8
 
-
-def at_once(work, tier):
-    start = threading.Barrier(THREADS)
-
+def on_own_streams(work, tier):
     def on_own_stream(thread):
         with tw.use_tier(tier.name), tw.Stream(device=tier.device):
-            start.wait()
             return work(thread)
 
-    with ThreadPoolExecutor(THREADS) as pool:
-        return list(pool.map(on_own_stream, range(THREADS)))
+    return at_once(on_own_stream)
 
 
 def assert_as_alone(op, results, alone):
@@ -61,7 +61,7 @@ def test_every_op_gives_what_it_gives_alone(tier, calls):
             for op, operands, alone in in_turn_from(thread, calls) * 2
         ]
 
-    for results in at_once(work, tier):
+    for results in on_own_streams(work, tier):
         for outcome in results:
             assert_as_alone(*outcome)
 
@@ -79,7 +79,7 @@ def test_threads_capture_and_replay_while_others_wait_for_the_device(tier, calls
                 tw.release_cached_memory()
         return results
 
-    for results in at_once(work, tier):
+    for results in on_own_streams(work, tier):
         for outcome in results:
             assert_as_alone(*outcome)
 
@@ -89,4 +89,12 @@ def test_threads_load_models_and_generate(tier):
         model = seeded_model(tier.device, "bfloat16")
         return [model.generate([thread] * length, 12) for length in (1, 30, 60)]
 
-    assert at_once(work, tier) == [work(thread) for thread in range(THREADS)]
+    assert on_own_streams(work, tier) == [work(thread) for thread in range(THREADS)]
+
+
+def test_threads_load_quantized_models_of_several_families(tier):
+    def work(thread):
+        model = quantized_decoder(tier.device, [*DECODERS][thread % len(DECODERS)])
+        return [model.generate([thread] * length, 6) for length in (1, 30)]
+
+    assert on_own_streams(work, tier) == [work(thread) for thread in range(THREADS)]
