@@ -39,7 +39,8 @@ PUBLIC = {
     "decoder": "layer_weights.hpp",
     "linalg": "cholesky.hpp linalg.hpp linalg_error.hpp lu.hpp",
     "engine": "engine.hpp gpt2.hpp",
-    "c_api": "tilewright.h tilewright.hpp",
+    "c_api": "tilewright.h tilewright.hpp c/attention.h c/devices.h c/fp4_plans.h c/linalg.h "
+    "c/pointwise.h c/products.h c/quantized.h c/tensor.h",
 }
 OWNER = {f"tilewright/{name}": owner for owner, names in PUBLIC.items() for name in names.split()}
 

@@ -9,7 +9,7 @@
 
 namespace tilewright::ops {
 
-/// What the C plans hold. tilewright.h describes the layouts. No pointer is null.
+/// What the C plans hold. c/fp4_plans.h describes the layouts. No pointer is null.
 class Fp4Plan {
  public:
   struct Sizes {

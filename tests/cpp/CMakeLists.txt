@@ -3,6 +3,7 @@ add_custom_target(tests)
 
 add_test(NAME archs COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/archs.cmake)
 add_test(NAME installed COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR}
+                                -DWORK=${CMAKE_CURRENT_BINARY_DIR}
                                 -P ${CMAKE_CURRENT_SOURCE_DIR}/installed/check.cmake)
 
 find_package(GTest QUIET)

@@ -1,7 +1,7 @@
-# Installs the build in BUILD, checks what the library exports, and builds and runs the manual's C
-# and C++ programs against it.
+# Checks what an installed library exports, and builds and runs the manual's C and C++ programs
+# against it, in the folder WORK. It installs the build in BUILD, or takes a wheel's PACKAGE.
 cmake_minimum_required(VERSION 3.28)
-set(work ${BUILD}/tests/cpp/installed)
+set(work ${WORK}/installed)
 file(REMOVE_RECURSE ${work})
 
 function(run)
@@ -16,7 +16,7 @@ function(expect_none problem names)
   endif()
 endfunction()
 
-function(check_exports library header)
+function(check_exports library headers)
   execute_process(COMMAND nm --dynamic --defined-only --demangle ${library}
                   OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
   # Every public C++ name is directly in our namespace, or is a member of a class there.
@@ -25,7 +25,12 @@ function(check_exports library header)
   expect_none("The library exports symbols that are not its API" "${foreign}")
 
   string(REGEX MATCHALL " tw_[a-z0-9_]+" exported "${symbols}")
-  file(STRINGS ${header} declared REGEX "^TW_API ")
+  file(GLOB parts ${headers}/c/*.h)
+  set(declared "")
+  foreach(part IN LISTS parts)
+    file(STRINGS ${part} lines REGEX "^TW_API ")
+    list(APPEND declared ${lines})
+  endforeach()
   list(TRANSFORM declared REPLACE "^[^(]*( tw_[a-z0-9_]+)[(].*" "\\1")
   set(missing ${declared})
   list(REMOVE_ITEM missing ${exported})
@@ -40,7 +45,7 @@ function(check_example language suffix expected)
   string(REGEX MATCH "```${suffix}\n([^`]*)```" block "${manual}")
   file(WRITE ${work}/example.${suffix} "${CMAKE_MATCH_1}")
   run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${work}/${suffix} -DLANGUAGE=${language}
-      -DEXAMPLE=${work}/example.${suffix} -DCMAKE_PREFIX_PATH=${work}/prefix)
+      -DEXAMPLE=${work}/example.${suffix} ${where})
   run(${CMAKE_COMMAND} --build ${work}/${suffix})
   run(${work}/${suffix}/example)
   if(NOT output MATCHES "${expected}")
@@ -48,9 +53,16 @@ function(check_example language suffix expected)
   endif()
 endfunction()
 
-run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${work}/prefix)
-file(GLOB_RECURSE library ${work}/prefix/libtilewright.so)
-check_exports(${library} ${work}/prefix/include/tilewright/tilewright.h)
+if(DEFINED PACKAGE)
+  cmake_path(GET PACKAGE PARENT_PATH prefix)
+  set(where -Dtilewright_DIR=${PACKAGE})
+else()
+  set(prefix ${work}/prefix)
+  set(where -DCMAKE_PREFIX_PATH=${prefix})
+  run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${prefix})
+endif()
+file(GLOB_RECURSE library ${prefix}/libtilewright.so)
+check_exports(${library} ${prefix}/include/tilewright)
 
 check_example(CXX cpp "^77 by ")
 check_example(C c "^0 15\n$")
