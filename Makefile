@@ -7,6 +7,7 @@
 #   make emulate  the simt and sm80 kernels on emulated GPUs; FILTER='linalg: qr' picks cases
 #   make lint     clang-format, ruff, mypy and clang-tidy
 #   make format   apply clang-format and ruff
+#   make wheel    dist/*.whl, for every supported GPU and Python, tried in a new environment
 #   make bundle   bundle/, which runs the tests and benchmarks on an offline host with this PYTHON
 #
 # TILEWRIGHT_ARCHS chooses the GPU architectures; "none" is a quick build for the CPU alone, and
@@ -29,7 +30,7 @@ export CMAKE_CUDA_COMPILER_LAUNCHER ?= ccache
 endif
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 
-.PHONY: demo build test sanitize emulate lint format bundle clean
+.PHONY: demo build test sanitize emulate lint format wheel bundle clean
 .NOTPARALLEL:
 
 demo: $(VENV)/.has-base
@@ -79,11 +80,16 @@ format: $(VENV)/.has-lint
 	"$(BIN)/ruff" check --fix-only .
 	"$(BIN)/ruff" format .
 
+# BUILD=build/dev packs what `make test` has compiled.
+wheel: BUILD := build/wheel
+wheel: $(VENV)/.has-wheel
+	PATH="$(BIN):$$PATH" TILEWRIGHT_ARCHS="$(or $(TILEWRIGHT_ARCHS),all)" tools/wheel.sh $(VENV) $(BUILD)
+
 bundle:
 	tools/bundle.sh "$(PYTHON)"
 
 clean:
-	rm -rf build bundle $(VENV)
+	rm -rf build bundle dist $(VENV)
 
 $(VENV)/.has-base: pyproject.toml
 	@echo "Setting up $(VENV)/"

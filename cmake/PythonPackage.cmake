@@ -18,15 +18,30 @@ foreach(source IN LISTS python_sources)
 endforeach()
 
 set_target_properties(tilewright PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
-install(TARGETS tilewright LIBRARY DESTINATION tilewright COMPONENT python EXCLUDE_FROM_ALL)
-tilewright_install_blas(tilewright tilewright/licenses COMPONENT python EXCLUDE_FROM_ALL)
+tilewright_install(in_python LIBRARIES tilewright HEADERS tilewright/include CONFIG tilewright/cmake
+                   NOTICES tilewright/licenses OPTIONS COMPONENT python EXCLUDE_FROM_ALL)
+# So that `tilewright info --cmake-dir` also works where nothing is installed.
+export(EXPORT in_python NAMESPACE tilewright:: FILE ${package}/cmake/tilewrightConfig.cmake)
+file(COPY ${PROJECT_BINARY_DIR}/tilewrightConfigVersion.cmake DESTINATION ${package}/cmake)
 
 file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS python/bindings/*.cpp)
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
+# What pip builds is on the stable ABI of Python 3.10, which nanobind reaches only by leaving its own
+# library to the package nanobind-backend. Any other build, such as a bundle's, holds that library.
+if(SKBUILD_SABI_VERSION)
+  set(backend BACKEND_MODULE nanobind_backend)
+  file(GLOB shadows ${package}/_core.cpython-*)  # Python would import an earlier build's instead.
+  if(shadows)
+    file(REMOVE ${shadows})
+  endif()
+endif()
 # NOMINSIZE: the time of a small call is mostly spent in here.
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${backend} ${binding_sources})
+if(NOT backend)  # Its files are written to be compiled as one.
+  set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()
 target_link_libraries(_core PRIVATE tilewright)
 target_compile_options(_core PRIVATE ${TILEWRIGHT_WARNINGS})
 tilewright_precompile(_core <nanobind/nanobind.h> <nanobind/stl/string.h>)
@@ -40,8 +55,6 @@ if(jaxlib_folder)
 else()
   message(STATUS "This Python has no jaxlib, so the package will lack tilewright.jax")
 endif()
-# Its files are written to be compiled as one.
-set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN")
 install(TARGETS _core LIBRARY DESTINATION tilewright COMPONENT python EXCLUDE_FROM_ALL)
 

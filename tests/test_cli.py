@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +31,12 @@ def tilewright(*arguments, hidden=(), **environment):
 
 def test_version():
     assert tilewright("--version").stdout == f"tilewright {tw.__version__}\n"
+
+
+def test_info_names_the_cmake_package():
+    folder = Path(tilewright("info", "--cmake-dir", COLUMNS="20").stdout.removesuffix("\n"))
+    assert "tilewright::tilewright" in (folder / "tilewrightConfig.cmake").read_text()
+    assert f'"{tw.__version__}"' in (folder / "tilewrightConfigVersion.cmake").read_text()
 
 
 PROGRAM = """

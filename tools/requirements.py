@@ -1,4 +1,4 @@
-"""Print the requirements in pyproject.toml of the build, the package and the named extras."""
+"""Print the requirements in pyproject.toml of the named extra, or of the build and the package."""
 
 import sys
 from pathlib import Path
@@ -9,7 +9,8 @@ else:
     import tomli as tomllib
 
 settings = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
-requirements = settings["build-system"]["requires"] + settings["project"]["dependencies"]
-for extra in sys.argv[1:]:
-    requirements += settings["project"]["optional-dependencies"][extra]
+if sys.argv[1:]:
+    requirements = settings["project"]["optional-dependencies"][sys.argv[1]]
+else:
+    requirements = settings["build-system"]["requires"] + settings["project"]["dependencies"]
 print("\n".join(requirements))

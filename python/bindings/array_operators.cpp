@@ -94,7 +94,9 @@ void bind_operators(nb::class_<Array>& type) {
       },
       nb::arg().none());
   // By identity, as a tensor's is, so that an array can be a key.
-  type.def("__hash__", [](nb::handle self) { return PyBaseObject_Type.tp_hash(self.ptr()); });
+  type.def("__hash__", [](nb::handle self) {
+    return reinterpret_cast<hashfunc>(PyType_GetSlot(&PyBaseObject_Type, Py_tp_hash))(self.ptr());
+  });
 }
 
 }  // namespace tilewright::python

@@ -120,15 +120,21 @@ class PythonCall final : public entries::OpCall {
   std::optional<SideStreams>* sides_;  // null to run on the operands' own stream
 };
 
-std::span<PyObject* const> items_of(const nb::tuple& tuple) {
-  return {PySequence_Fast_ITEMS(tuple.ptr()), tuple.size()};
+// A copy, since the stable ABI hides a tuple's own array.
+std::vector<PyObject*> items_of(const nb::tuple& tuple) {
+  std::vector<PyObject*> items;
+  items.reserve(tuple.size());
+  for (const nb::handle item : tuple) items.push_back(item.ptr());
+  return items;
 }
 
 // For an op with no `out=`, whose results another library wants in its own arrays or layouts.
 nb::any call_into(nb::handle op, const nb::tuple& results, const nb::args& arguments) {
   const entries::Entry& entry = entry_named(text_argument({"call_into", "op"}, op));
-  PythonCall call(entry.name, items_of(arguments));
-  call.write_into(items_of(results));
+  const auto argument_items = items_of(arguments);
+  const auto result_items = items_of(results);
+  PythonCall call(entry.name, argument_items);
+  call.write_into(result_items);
   entry.function(call);
   return nb::steal<nb::any>(call.take_results().release());
 }

@@ -66,7 +66,7 @@ class DryRun final : public entries::DenseCall {
 
   nb::handle peek() const {
     const std::size_t position = values_.size();
-    return position < arguments_.size() ? PyTuple_GET_ITEM(arguments_.ptr(), position) : Py_None;
+    return position < arguments_.size() ? nb::handle(arguments_[position]) : Py_None;
   }
 
   template <class Value>

@@ -106,7 +106,7 @@ nb::typed<nb::tuple, int, nb::ellipsis> to_tuple(const Dims& dims) {
   auto tuple = nb::steal<nb::tuple>(PyTuple_New(dims.size()));
   if (!tuple) throw nb::python_error();
   for (int axis = 0; axis < dims.size(); ++axis) {
-    PyTuple_SET_ITEM(tuple.ptr(), axis, nb::int_(dims[axis]).release().ptr());
+    PyTuple_SetItem(tuple.ptr(), axis, nb::int_(dims[axis]).release().ptr());
   }
   return tuple;
 }

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 
 import tilewright as tw
-from tilewright import _run_command, _serve_command
+from tilewright import _core, _run_command, _serve_command
 from tilewright._checkpoint_layout import Layout
 from tilewright._formats import FORMATS
 from tilewright._selftest import missing_tier, run_selftest
@@ -94,7 +94,10 @@ def _parser() -> argparse.ArgumentParser:
         metavar="{info,demo,selftest,bench,run,generate,chat,serve,quantize}",
     )
 
-    commands.add_parser("info", help="show the devices, their tiers and their kernels")
+    info = commands.add_parser("info", help="show the devices, their tiers and their kernels")
+    info.add_argument(
+        "--cmake-dir", action="store_true", help="print only the folder for CMake's tilewright_DIR"
+    )
 
     demo = commands.add_parser("demo", help="run real ops, check them, and print their speed")
 
@@ -220,6 +223,9 @@ def _run_model(arguments: argparse.Namespace, device: str) -> int:
 
 def _run(arguments: argparse.Namespace) -> int:
     console = Console(highlight=False, markup=False)
+    if arguments.command == "info" and arguments.cmake_dir:
+        print(Path(_core.__file__).with_name("cmake"))  # editable installs keep this file elsewhere
+        return 0
     if arguments.command == "info":
         return _info(console)
     if arguments.command == "quantize":
