@@ -2,17 +2,13 @@
 
 import inspect
 import pickle
-import runpy
 import typing
-from pathlib import Path
 
 import pytest
 
 import tilewright as tw
 from op_examples import example_call, run_example
 from tilewright._table import OPS
-
-ROOT = Path(__file__).parent.parent
 
 every_op = pytest.mark.parametrize("name", OPS)
 
@@ -39,9 +35,3 @@ def test_the_entry_reads_each_argument_under_its_own_name(name):
     for parameter in arguments:
         with pytest.raises(TypeError, match=f"^{name}: {parameter} "):
             OPS[name].function(**{**arguments, parameter: object()})
-
-
-@pytest.mark.skipif(not (ROOT / "docs").exists(), reason="needs the source tree")
-def test_the_reference_page_is_current():
-    page = runpy.run_path(str(ROOT / "tools/reference.py"))["page"]()
-    assert (ROOT / "docs/reference.md").read_text() == page, "run tools/reference.py"

@@ -2,7 +2,6 @@
 
 import importlib
 import pickle
-import re
 from pathlib import Path
 
 import pytest
@@ -28,10 +27,17 @@ def test_a_module_lists_only_its_public_names(module):
 
 
 @pytest.mark.skipif(not DOCS.exists(), reason="needs the source tree")
-def test_the_manual_has_every_public_name(module):
-    manual = "".join(page.read_text() for page in DOCS.glob("*.md"))
-    words = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", manual))))
-    assert sorted(set(module.__all__) - words) == []
+def test_the_reference_has_the_module(module):
+    lines = [line for page in DOCS.glob("reference/*.md") for line in page.read_text().splitlines()]
+    assert f"::: {module.__name__}" in lines
+
+
+def test_each_public_function_and_class_has_a_docstring(module):
+    """The reference leaves out one that has none."""
+    members = {name: getattr(module, name) for name in module.__all__}
+    assert [
+        name for name, member in members.items() if callable(member) and not member.__doc__
+    ] == []
 
 
 def test_a_pickle_names_no_private_module():
