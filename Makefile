@@ -3,6 +3,7 @@
 #
 #   make demo     build for the devices that are here, and run real ops on the best one
 #   make test     the C and C++ tests, then the Python tests
+#   make docs     the manual as a site, in build/site; any warning is an error
 #   make sanitize the C and C++ tests of the CPU tier, under ASan and UBSan
 #   make emulate  the simt and sm80 kernels on emulated GPUs; FILTER='linalg: qr' picks cases
 #   make lint     clang-format, ruff, mypy and clang-tidy
@@ -48,6 +49,13 @@ test: $(VENV)/.has-test build
 	PATH="$(BIN):$$PATH" cmake --build $(BUILD) --target tests
 	PATH="$(BIN):$$PATH" ctest --test-dir $(BUILD) --output-on-failure
 	PATH="$(BIN):$$PATH" python -m pytest $(PYTEST_ARGS)
+
+# The reference needs the compiled module's docstrings. Any installed build has them.
+.PHONY: docs
+docs: $(VENV)/.has-docs
+	"$(BIN)/python" -c "import tilewright" 2>/dev/null || \
+	  PATH="$(BIN):$$PATH" TILEWRIGHT_ARCHS=none python tools/build_demo.py
+	PATH="$(BIN):$$PATH" NO_MKDOCS_2_WARNING=1 mkdocs build --strict
 
 # Unoptimised, because compiling takes far longer than the tests do.
 sanitize: $(VENV)/.has-base

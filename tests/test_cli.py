@@ -128,6 +128,32 @@ def test_bench_writes_a_table_json_and_a_chart(tmp_path):
         assert any(case["label"] in s and case["kernel"] in s for s in done.stdout.splitlines())
 
 
+def test_bench_draws_the_named_rows_of_saved_runs(tmp_path, capsys):
+    matplotlib = pytest.importorskip("matplotlib")
+    released = Path(__file__).parent / "released/0.1.0/bench.json"
+    run = json.loads(released.read_text())
+    row = run["rows"][0]
+    later, chart = tmp_path / "later.json", tmp_path / "chart.svg"
+    rows = [row | {"name": name, "title": f"${name}$ row", "ratio": 2.5} for name in ("a", "b")]
+    later.write_text(json.dumps(run | {"format_version": 2, "rows": rows}), encoding="utf-8-sig")
+
+    def draw(*names, source=later):
+        return cli.main(
+            ["bench", f"--from={released}", f"--from={source}", f"--plot={chart}", *names]
+        )
+
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        assert draw("b", row["name"]) == 0
+    texts = re.findall(r">([^<]+)</text>", chart.read_text())
+    wanted = ["$b$ row", "2.50x", row["title"], f"{row['ratio']:.2f}x"]
+    assert [text for text in texts if text in [*wanted, "$a$ row"]] == wanted
+
+    assert draw("c") == 2
+    assert "named 'c'" in capsys.readouterr().err
+    assert draw(source=chart) == 2
+    assert "chart.svg is not JSON" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("arguments", "options", "word"),
     [
@@ -144,6 +170,7 @@ def test_bench_writes_a_table_json_and_a_chart(tmp_path):
         (["bench", "--rounds", "0"], {}, "positive"),
         (["bench", "--json", "absent/run.json"], {}, "absent"),
         (["bench", "--json", "/"], {}, "folder"),
+        (["bench", "--from", "run.json"], {}, "--plot"),
         (["bench", "--plot", "run.txt"], {}, ".png"),
         (["bench", "--plot", "run.png"], {"hidden": ("matplotlib",)}, "matplotlib"),
     ],

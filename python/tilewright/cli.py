@@ -18,7 +18,7 @@ from tilewright import _core, _run_command, _serve_command
 from tilewright._checkpoint_layout import Layout
 from tilewright._formats import FORMATS
 from tilewright._selftest import missing_tier, run_selftest
-from tilewright.bench.commands import run_bench, run_demo, select_rows
+from tilewright.bench.commands import plot_saved_runs, run_bench, run_demo, select_rows
 from tilewright.bench.suites import SUITES
 from tilewright.llm._chat_command import USUAL_REPLY_TOKENS, run_chat
 from tilewright.llm._commands import run_quantize
@@ -114,6 +114,14 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("names", nargs="*", metavar="suite", help="suites or rows (default: all)")
     bench.add_argument("--json", type=_writable_file, metavar="FILE", help="write every figure")
     bench.add_argument("--plot", type=_chart_file, metavar="FILE", help="draw a chart")
+    bench.add_argument(
+        "--from",
+        dest="saved",
+        action="append",
+        type=Path,
+        metavar="FILE",
+        help="time nothing, and plot what --json saved; may be repeated",
+    )
     bench.add_argument(
         "--rounds", type=_positive, default=6, metavar="N", help="turns for each side (default: 6)"
     )
@@ -231,6 +239,10 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.command == "quantize":
         options = {name: getattr(arguments, name) for name in ("format", "dialect", "exclude")}
         return run_quantize(console, arguments.source, arguments.target, **options)
+    if arguments.command == "bench" and arguments.saved:
+        if arguments.json or not arguments.plot:
+            raise ValueError("--from only draws a chart, so it needs --plot and takes no --json")
+        return plot_saved_runs(arguments.saved, arguments.names, arguments.plot)
     device = _working_device(arguments.device)
     if arguments.command in ("generate", "chat"):
         return _run_model(arguments, device)

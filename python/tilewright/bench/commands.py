@@ -118,8 +118,27 @@ def run_bench(
     if chart_path:
         from tilewright.bench.chart import write_chart  # matplotlib is optional
 
-        write_chart(chart_path, run["device"]["name"], results)
+        write_chart(chart_path, run["device"]["name"], [*map(report.describe_row, results)])
     return int(any(case.failure for case in cases))
+
+
+def plot_saved_runs(paths: Sequence[Path], names: Sequence[str], chart_path: Path) -> int:
+    """Draws the named suites and rows in that order, or all. A later run's row wins."""
+    from tilewright.bench.chart import write_chart  # matplotlib is optional
+
+    runs = [report.read_json(path) for path in paths]
+    saved = {row["name"]: (run["device"]["name"], row) for run in runs for row in run["rows"]}
+    chosen = {}
+    for name in names or saved:
+        found = {key: pair for key, pair in saved.items() if name in (key, pair[1]["suite"])}
+        if not found:
+            raise ValueError(
+                f"no saved suite or row is named {name!r}; expected {', '.join(saved)}"
+            )
+        chosen |= found
+    devices = dict.fromkeys(device for device, _ in chosen.values())
+    write_chart(chart_path, " and ".join(devices), [row for _, row in chosen.values()])
+    return 0
 
 
 def _demonstrate(case: Benchmark, library: Library) -> Measurement:

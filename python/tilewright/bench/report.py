@@ -67,3 +67,15 @@ def describe_row(result: RowResult) -> dict[str, Any]:
 def write_json(path: Path, run: dict[str, Any], results: Sequence[RowResult]) -> None:
     report = {**run, "rows": [describe_row(result) for result in results]}
     path.write_text(json.dumps(report, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """What `write_json` wrote, in this release or an earlier one."""
+    try:
+        report = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is not JSON: {error}") from None
+    version = report.get("format_version") if isinstance(report, dict) else None
+    if version not in range(1, FORMAT_VERSION + 1) or not {"device", "rows"} <= set(report):
+        raise ValueError(f"{path} is not a run of `bench --json` in format 1 to {FORMAT_VERSION}")
+    return dict(report)

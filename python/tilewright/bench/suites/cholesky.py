@@ -80,4 +80,4 @@ BATCHES = {
 }
 FIFTEEN = [Cholesky(batch, n) for n, batches in BATCHES.items() for batch in batches]
 
-SUITE = Suite("solvers", [Row("cholesky", "cholesky, fifteen cases", "PyTorch", FIFTEEN)])
+SUITE = Suite("solvers", [Row("cholesky", "Cholesky, batched and large", "PyTorch", FIFTEEN)])

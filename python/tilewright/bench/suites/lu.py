@@ -92,7 +92,7 @@ BATCHES = [(10_000, 16), (1024, 64), (256, 128), (640, 512), (60, 1024), (8, 204
 FASTEST = "the fastest peer"
 
 ROWS = [
-    Row(name, f"{op}, six cases", FASTEST, [SquareSystems(op, *shape) for shape in BATCHES])
+    Row(name, f"batched {op}", FASTEST, [SquareSystems(op, *shape) for shape in BATCHES])
     for name, op in [("lu-factor", "lu_factor"), ("solve", "solve"), ("inv", "inv")]
 ]
 LARGE = [SquareSystems("lu_factor", 1, n) for n in (4096, 8192)]

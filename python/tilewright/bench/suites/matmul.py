@@ -97,7 +97,7 @@ def float32(shapes: list[Shape], precision: str = "fp32") -> list[Matmul]:
 ROWS = [
     Row(
         "large",
-        "bf16 and fp16, large",
+        "large bf16 and fp16 products",
         "cuBLAS",
         [Matmul(shape, dtype) for dtype in HALF for shape in LARGE],
     ),

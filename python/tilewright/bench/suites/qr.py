@@ -46,10 +46,10 @@ SOLVES = [
 ON_CPU: list[Benchmark] = [Qr(10000, 16, 16), square(32, 176), Qr(1, 1024, 1024, "float64")]
 
 ROWS = [
-    Row("qr-v2", "geqrf, twelve cases", "torch.geqrf", TWELVE),
+    Row("qr-v2", "batched QR (geqrf)", "torch.geqrf", TWELVE),
     Row(
         "qr-tf32",
-        "geqrf, twelve cases, tf32",
+        "batched QR (geqrf), tf32",
         "torch.geqrf",
         [replace(case, precision="tf32") for case in TWELVE],
     ),

@@ -38,17 +38,17 @@ SMALL = [(100_000, 3, 3), (20_000, 8, 8), (4096, 32, 32)]
 FITS = [SmallFits(100_000, 64, n, dtype) for dtype in ("float32", "float64") for n in (4, 8)]
 
 ROWS = [
-    Row("eigh", "eigh, thirteen cases", FASTEST, THIRTEEN),
+    Row("eigh", "batched eigh", FASTEST, THIRTEEN),
     Row(
         "svd",
-        "svd, batches past 32 (the peers loop, and are timed on a part)",
+        "batched SVD (peers loop; timed on a part)",
         FASTEST,
         [Svd(*shape) for shape in PAST_32],
     ),
     Row(
         "svd-gesvda",
-        "svd, beside an approximate one",
-        "gesvda",
+        "batched SVD",
+        "cuSOLVER's approximate gesvda",
         [SvdBesideGesvda(*shape) for shape in PAST_32],
     ),
     Row("eigh-large", "eigh, one large", FASTEST, [Eigh(1, 4096, 4096)]),
