@@ -80,5 +80,7 @@ def _label(axes: Axes, y: int, title: str, note: str) -> None:
 
 def _write(axes: Axes, x: float, y: float, text: str, **style: Any) -> None:
     """x is a fraction of the axes' width, so that the margins are below 0 and above 1."""
-    style = {"va": "center", "weight": "bold", "color": INK, "parse_math": False} | style
-    axes.text(x, y, text, transform=axes.get_yaxis_transform(), **style)
+    style = {"weight": "bold", "color": INK, **style}
+    axes.text(
+        x, y, text, transform=axes.get_yaxis_transform(), va="center", parse_math=False, **style
+    )

@@ -7,6 +7,7 @@ import functools
 import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
@@ -128,7 +129,7 @@ def plot_saved_runs(paths: Sequence[Path], names: Sequence[str], chart_path: Pat
 
     runs = [report.read_json(path) for path in paths]
     saved = {row["name"]: (run["device"]["name"], row) for run in runs for row in run["rows"]}
-    chosen = {}
+    chosen: dict[str, tuple[str, dict[str, Any]]] = {}
     for name in names or saved:
         found = {key: pair for key, pair in saved.items() if name in (key, pair[1]["suite"])}
         if not found:
