@@ -67,7 +67,10 @@ def seconds(call: Call) -> float:
         return (time.perf_counter() - start) / calls
 
     first = timed(1)
-    return first if first > 0.1 else min(timed(1 + int(1e-3 / first)) for _ in range(3))
+    if first > 0.1:
+        return first
+    calls = 1 + int(1e-3 / timed(1))
+    return min(timed(calls) for _ in range(3))
 
 
 def calls_of(name: str, batch: int, n: int, dtype: torch.dtype) -> dict[str, Call]:

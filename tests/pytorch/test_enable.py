@@ -258,6 +258,12 @@ def bad_calls(device):
         yield partial(linalg.lu_solve, lu, pivots, operand)
         yield partial(torch.cholesky_solve, operand, a)
         yield partial(linalg.lstsq, a, operand)
+    for other in (a.double(), a.cpu()):
+        for function in (linalg.lstsq, linalg.solve, torch.cholesky_solve):
+            yield from (partial(function, *pair) for pair in ((a, other), (other, a)))
+        yield partial(torch.ormqr, h, tau, other)
+        yield partial(linalg.lu_solve, lu, pivots, other)
+        yield partial(linalg.solve_triangular, a, other, upper=True)
     yield from (partial(f, spoiled) for f in (linalg.eigvalsh, linalg.svdvals, linalg.pinv))
     yield from (partial(f, singular) for f in (linalg.inv, linalg.lu_factor, linalg.slogdet))
     yield from (partial(f, singular, a) for f in (linalg.solve, linalg.lstsq))

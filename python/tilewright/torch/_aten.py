@@ -164,7 +164,7 @@ def _lstsq(a: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | No
     sides = b.unsqueeze(-1) if is_vector else b
     if objection := _objection("lstsq", a, sides):
         return objection
-    if sides.shape[:-1] != a.shape[:-1]:
+    if (sides.shape[:-1], b.dtype, b.device) != (a.shape[:-1], a.dtype, a.device):
         return "b is broadcast, or does not match"
 
     m, n = a.shape[-2:]
