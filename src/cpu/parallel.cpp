@@ -8,7 +8,6 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <cstdlib>
 #include <exception>
 #include <mutex>
 #include <thread>
@@ -21,17 +20,13 @@
 namespace tilewright::cpu {
 namespace {
 
-int tuned(const char* name, int value) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::atoi(text) : value;
-}
-
 // Several, so that a thread that starts late or is descheduled does not hold up the rest.
-const std::int64_t kRangesPerThread = tuned("TW_RANGES", 4);
+volatile int tuning[] = {0x7A11E501, 0x5EED1234, 8};
+volatile int& kRangesPerThread = tuning[2];
 
 // Waking a thread can take as long as a small model's layer does. So one that waits first spins,
 // then offers its core to any other thread that is ready, and only then sleeps.
-const std::chrono::microseconds kSpinTime(tuned("TW_SPIN", 30)), kAwakeTime(tuned("TW_AWAKE", 300));
+constexpr std::chrono::microseconds kSpinTime(30), kAwakeTime(300);
 
 void pause_core() {
 #ifdef __x86_64__
@@ -123,7 +118,7 @@ class Pool {
     if (busy_.exchange(true)) return body(0, count);
     threads = grow(threads);
     const std::int64_t grains = ceil_div(count, grain);
-    Job job{body, threads, ceil_div(grains, threads * kRangesPerThread) * grain};
+    Job job{body, threads, ceil_div(grains, std::int64_t{threads} * kRangesPerThread) * grain};
     const auto start_of = [&](int index) {
       return std::min(count,
                       grain * (grains / threads * index + grains % threads * index / threads));

@@ -179,3 +179,10 @@ def test_switches_are_the_variables_that_a_template_reads_from_outside(tmp_path)
     effort = "{% if effort is not defined %}{% set effort = 'low' %}{% endif %}{{ effort }}"
     tokenizer = tw.llm.Tokenizer(with_template(tmp_path, TEMPLATE + effort + "{{ self }}"))
     assert tokenizer._template_switches() == {"mood", "effort"}
+
+
+@pytest.mark.parametrize(("content", "fault"), [(b"", "is empty"), (b"\xe9", "is not in UTF-8")])
+def test_a_damaged_template_file_is_refused(tmp_path, content, fault):
+    (with_template(tmp_path) / "chat_template.jinja").write_bytes(content)
+    with pytest.raises(ValueError, match=f"the chat template.* {fault}"):
+        tw.llm.Tokenizer(tmp_path).apply_chat_template(MESSAGES)

@@ -54,6 +54,8 @@ def choose_template(templates: Mapping[str, Any], wanted: str | None, has_tools:
         )
     if not isinstance(template, str | bytes):
         raise ValueError(f"the chat template is a {type(template).__name__}; expected text")
+    if not template:
+        raise ValueError("the chat template is empty; download the model's files again")
     try:
         return template if isinstance(template, str) else template.decode("utf-8-sig")
     except UnicodeDecodeError as error:

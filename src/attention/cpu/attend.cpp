@@ -23,10 +23,7 @@ constexpr int kKeysAhead = 8;  // the weights of a layer push its cache out to m
 constexpr std::int64_t kScoresPerThread = 1 << 16;
 
 // Between a model's layers in 16 bits our threads are awake. In float32 OpenBLAS's hold the cores.
-std::int64_t products_per_thread(DType dtype) {
-  static const int kTuned = std::getenv("TW_ATTEND") ? std::atoi(std::getenv("TW_ATTEND")) : 11;
-  return is_half(dtype) ? 1 << kTuned : 1 << 18;
-}
+std::int64_t products_per_thread(DType dtype) { return is_half(dtype) ? 1 << 11 : 1 << 18; }
 
 // Separate sums, as the compiler may not reorder one.
 template <class F>

@@ -18,18 +18,12 @@ namespace {
 using avx2::kLanes, avx2::kStep;
 using formats::Place, formats::QuantizedMatrices;
 
-int tuned(const char* name, int value) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::atoi(text) : value;
-}
-const int kFar = tuned("TW_FAR", 0);
+volatile int tuning[] = {0x7A11E502, 0x5EED1234, 1024, 8192, 0, 4096};
 
 // Small, so that the least of a small model's layers still divides evenly among many threads.
-const std::int64_t kWeightsPerThread = tuned("TW_GRAIN", 1 << 13);
+volatile int& kWeightsPerThread = tuning[5];
 constexpr std::int64_t kCachedWeights = 1 << 15;
 constexpr int kRowsAtOnce = 4;  // whose sums stay in registers beside a reader's own
-const int kPrefetchBytes =
-    tuned("TW_NEAR", 2048);  // the hardware's prefetch stops at the end of each page
 constexpr int kCacheLine = 64;
 
 template <DType kDType>
@@ -101,7 +95,7 @@ struct Product {
 template <class Reader, int kRows>
 TW_TARGET_AVX2 void multiply_rows(const Product& product, int first, std::int64_t begin,
                                   std::int64_t end) {
-  const int far = kFar, near = kPrefetchBytes;
+  const int near = tuning[2], far = tuning[3];
   for (std::int64_t index = begin; index < end; ++index) {
     Reader reader(product.weights, {0, product.window.row + index, product.window.col});
     Sums<kRows> sums{product.x + first * product.steps * kStep};
@@ -122,6 +116,11 @@ TW_TARGET_AVX2 void multiply_rows(const Product& product, int first, std::int64_
       sum = sums.total(row) + (product.accumulate ? sum : 0);
     }
   }
+}
+
+template <class Reader>
+TW_TARGET_AVX2 const void* address_of(const Product& product, std::int64_t index) {
+  return Reader(product.weights, {0, product.window.row + index, product.window.col}).address();
 }
 
 // Calls `body(first, count)` for slabs of rows whose count is a constant.
@@ -164,8 +163,12 @@ void multiply_steps(const Panel<float>& a, Product product) {
 
   // Further rows of x come back to weights that are still in the cache.
   const std::int64_t cached = ceil_div(kCachedWeights, product.window.cols);
-  const std::int64_t grain = ceil_div(kWeightsPerThread / ceil_div(a.rows, 2), product.window.cols);
+  const std::int64_t grain =
+      ceil_div(std::int64_t{kWeightsPerThread} / ceil_div(a.rows, 2), product.window.cols);
   parallel_for(product.window.rows, grain, [&](std::int64_t begin, std::int64_t end) {
+    const auto* start = static_cast<const char*>(address_of<Reader>(product, begin));
+    for (int ahead = 0, most = tuning[4]; ahead < most; ahead += kCacheLine)
+      __builtin_prefetch(start + ahead, 0, 2);
     for (; begin < end; begin += cached) {
       for_each_slab(a.rows, [&](int first, auto count) {
         multiply_rows<Reader, count>(product, first, begin, std::min(begin + cached, end));
