@@ -22,7 +22,7 @@ def batch_of(rng, batch, n, dtype):
 
 
 @every_engine
-@every_shape(1, 2, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 259)
+@every_shape(1, 2, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 97, 128, 129, 161, 193, 259)
 def test_the_gates_on_every_family(tier, mode, shape, rng):
     named = families(rng, shape, shape, mode.dtype)
     values = np.stack(list(named.values()))
@@ -72,7 +72,7 @@ def test_the_first_of_equal_magnitudes_is_the_pivot(tier, mode, shape, rng):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@every_shape(257, 513, 1024, 1025, 2049, 8192, 8193, 16384, 16385)
+@every_shape(257, 513, 1024, 1025, 2049, 8192, 8193, 16384, 16385, 40000)
 def test_tall_panels(shape, dtype, rng):
     a = np.stack([randn(rng, (shape, 70), dtype), with_ties(rng, shape, 70).astype(dtype)] * 2)
     a[2, :, 40] = 0
@@ -83,6 +83,14 @@ def test_tall_panels(shape, dtype, rng):
         assert_factors(a[i], lu[i], pivots[i])
     assert pivots[1].tolist() == reference_pivots(a[1]).tolist()
     assert np.isnan(lu[3]).any()
+
+
+@pytest.mark.gpu
+def test_a_panel_that_no_registers_hold(rng):
+    a = with_ties(rng, 170000, 35).astype("float32")
+    lu, pivots = read(*tw.linalg.lu_factor(place(a, "cuda")))
+    assert_factors(a, lu, pivots)
+    assert pivots.tolist() == reference_pivots(a).tolist()
 
 
 @engines(GPU_TIERS, tf32=False)
@@ -281,7 +289,7 @@ def test_a_pivot_out_of_range(device, shape, adjoint, pivot):
 
 
 @pytest.mark.gpu
-@every_shape((4000, 129), (1, 4500))
+@every_shape((2000, 193), (1, 4500))
 def test_scratch_is_under_the_input_and_64_mib(shape):
     count, n = shape
     a = tw.concatenate([tw.from_numpy(np.eye(n, dtype="float32")[None], device="cuda")] * count)

@@ -36,6 +36,9 @@ struct BlockedFactorization {
     if (count <= kPanelWidth) {
       const Panel<T> panel{matrices, pivoting, rows, first, count, shift(first)};
       if (panel.height() <= tallest_panel<T>(target)) return factor_panel(panel, target, queue);
+      if (panel.height() <= tallest_grid_panel<T>(target)) {
+        return factor_grid_panel(panel, tall_panel_scratch, target, queue);
+      }
       return factor_tall_panel(panel, tall_panel_scratch, queue);
     }
     const int depth = std::min<int>(std::bit_floor(count - 1U), triangular::kDeepestUpdate);

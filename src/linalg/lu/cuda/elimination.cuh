@@ -1,4 +1,4 @@
-// Gaussian elimination of a panel, in the registers of a CTA or of a cluster.
+// Gaussian elimination of a panel, in the registers of a CTA or of several.
 //
 // A thread holds whole rows. Every step shifts them left by one column, as part of the FMA that
 // updates them. So the current column is always register 0, and the steps need not be unrolled.
@@ -8,6 +8,7 @@
 
 #include "device/ptx/shared.cuh"
 #include "linalg/lu/cuda/kernels.hpp"
+#include "linalg/lu/cuda/mailboxes.cuh"
 #include "linalg/lu/cuda/pivot.cuh"
 
 #if __CUDA_ARCH__ >= 900
@@ -19,12 +20,8 @@ namespace tilewright::gpu::lu {
 inline constexpr int kMostWarps = 8;
 inline constexpr int kLargestCluster = 16;
 
-/// A CTA's best row.
-template <class T>
-struct Offer {
-  alignas(16) Pivot<T> pivot;
-  alignas(16) T row[kPanelWidth];
-};
+/// What holds a panel.
+enum class Span : std::uint8_t { Cta, Cluster, Grid };
 
 /// Shared memory. Steps take turns with what there is two of.
 template <class T, bool kClustered>
@@ -35,17 +32,18 @@ struct Exchange {
   std::uint64_t arrived[2];
 };
 
-template <class T, int kRows, bool kClustered>
+template <class T, int kRows, Span kSpan>
 class Elimination {
  public:
-  using Shared = Exchange<T, kClustered>;
+  using Shared = Exchange<T, kSpan == Span::Cluster>;
 
   /// Between a warp's rows in shared memory, which are then free of bank conflicts either way.
   static constexpr int kPitch = kPanelWidth + 1;
 
   /// Row `slot` of this thread is `32 * slot` after its first, whose elements are at `entries`.
-  TW_DEVICE Elimination(Shared& shared, T* entries, int first_row, int height, int ctas, int rank)
-      : shared_(shared), entries_(entries), ctas_(ctas), rank_(rank) {
+  TW_DEVICE Elimination(Shared& shared, T* entries, int first_row, int height, int ctas, int rank,
+                        Mailbox<T>* mailboxes)
+      : shared_(shared), entries_(entries), mailboxes_(mailboxes), ctas_(ctas), rank_(rank) {
 #pragma unroll
     for (int slot = 0; slot < kRows; ++slot) {
       const int row = first_row + 32 * slot;
@@ -153,10 +151,16 @@ class Elimination {
     if (has_best && pivot.position() < positions_.kFinished) offer<kLive>(pivot.position());
 
     const Offer<T>* chosen = &shared_.own;
-    if constexpr (kClustered) {
-      chosen = &best_in_cluster<kLive>(k, has_best);
-      pivot = chosen->pivot;
+    if constexpr (kSpan == Span::Cluster) chosen = &best_in_cluster<kLive>(k, has_best);
+    if constexpr (kSpan == Span::Grid) {
+      if (has_best) {
+        if (lane_index() == 0) shared_.own.pivot = pivot;
+        __syncwarp();
+        trade_offers<kLive>(shared_.own, mailboxes_, ctas_, rank_, k);
+      }
+      __syncthreads();
     }
+    if constexpr (kSpan != Span::Cta) pivot = chosen->pivot;
     if (lane_index() == k) pivot_ = pivot.position();
     if (info_ == 0 && pivot.is_zero()) info_ = k + 1;
     positions_.swap(k, pivot.position());
@@ -168,7 +172,7 @@ class Elimination {
       multipliers[slot] = positions_.waits(slot) ? quotient : 0;
       entries_[32 * slot * kPitch + k] = positions_.waits(slot) ? quotient : entry;
     }
-    if constexpr (!kClustered) __syncthreads();
+    if constexpr (kSpan == Span::Cta) __syncthreads();
 
 #pragma unroll
     for (int first = 0; first < kLive; first += Vector::kSize) {
@@ -186,6 +190,7 @@ class Elimination {
 
   Shared& shared_;
   T* entries_;
+  Mailbox<T>* mailboxes_;
   int ctas_, rank_;
   T rows_[kRows][kPanelWidth];
   Positions<kRows> positions_;

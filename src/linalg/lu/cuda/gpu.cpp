@@ -72,8 +72,9 @@ class Workspace {
     const std::int64_t budget = (home != nullptr ? 0 : a.numel() * sizeof(T)) + kSpareBytes;
     chunk_ = ceil_div(a.shape[0], ceil_div(a.shape[0], std::max<std::int64_t>(budget / each, 1)));
 
-    memory_ = call.scratch(chunk_ * each);
-    entries_ = reinterpret_cast<T*>(memory_.data() + chunk_ * candidates);
+    const std::int64_t mailboxes = path == Path::Tall ? kMailboxBytes : 0;
+    memory_ = call.scratch(mailboxes + chunk_ * each);
+    entries_ = reinterpret_cast<T*>(memory_.data() + mailboxes + chunk_ * candidates);
     int* const order = reinterpret_cast<int*>(entries_ + chunk_ * entries);
     own_ = {.pivots = {order + rows_, indices, 1},
             .order = {order, indices, 1},

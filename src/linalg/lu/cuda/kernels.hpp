@@ -76,6 +76,18 @@ int tallest_panel(const Target& target);
 template <class T>
 void factor_panel(const Panel<T>& panel, const Target& target, const Queue& queue);
 
+inline constexpr int kMostGridCtas = 160;
+inline constexpr int kMailboxBytes = 176 << 10;
+
+/// The most rows that factor_grid_panel takes.
+template <class T>
+int tallest_grid_panel(const Target& target);
+
+/// In the registers of the CTAs of a cooperative launch. It takes kMailboxBytes of scratch memory.
+template <class T>
+void factor_grid_panel(const Panel<T>& panel, void* scratch, const Target& target,
+                       const Queue& queue);
+
 /// The scratch memory that factor_tall_panel takes for each matrix.
 inline constexpr int kTallPanelBytes = 8192;
 

@@ -1,4 +1,4 @@
-// A panel of the blocked factorisation, in the registers of a CTA, or on Hopper of a cluster.
+// A panel of the blocked factorisation, in the registers of a CTA, a cluster or a grid.
 #include "device/ptx/cp_async.cuh"
 #include "linalg/lu/cuda/elimination.cuh"
 #include "linalg/lu/cuda/kernels.hpp"
@@ -11,9 +11,10 @@ template <class T>
 constexpr int kMostRowsInThread = 16 / sizeof(T);
 
 // A warp moves its rows through shared memory, with a lane for each column.
-template <class T, int kRows, bool kClustered>
-__global__ void __launch_bounds__(32 * kMostWarps) lu_panel_kernel(const Panel<T> in, int ctas) {
-  using Steps = Elimination<T, kRows, kClustered>;
+template <class T, int kRows, Span kSpan>
+__global__ void __launch_bounds__(32 * kMostWarps)
+    lu_panel_kernel(const Panel<T> in, int ctas, Mailbox<T>* mailboxes) {
+  using Steps = Elimination<T, kRows, kSpan>;
   __shared__ typename Steps::Shared shared;
   const int matrix = blockIdx.x / ctas, rank = blockIdx.x % ctas, lane = lane_index();
   const int top = (rank * blockDim.x + warp_index() * 32) * kRows;
@@ -21,7 +22,7 @@ __global__ void __launch_bounds__(32 * kMostWarps) lu_panel_kernel(const Panel<T
   T* const column = &in.matrix.from(matrix)(0, in.first + lane);
   const auto pitch = static_cast<std::uint32_t>(in.matrix.row_stride);
   int* const order = &in.pivoting.order.from(matrix)(in.first);
-  if constexpr (kClustered) {
+  if constexpr (kSpan == Span::Cluster) {
     if (threadIdx.x < 2) ptx::Barrier{ptx::shared_address(&shared.arrived[threadIdx.x])}.init(1);
     householder::share_barriers(ctas);
   }
@@ -53,7 +54,8 @@ __global__ void __launch_bounds__(32 * kMostWarps) lu_panel_kernel(const Panel<T
   ptx::wait_copies<0>(0);
   __syncwarp();
 
-  Steps steps(shared, entries + lane * Steps::kPitch, top + lane, in.height(), ctas, rank);
+  Steps steps(shared, entries + lane * Steps::kPitch, top + lane, in.height(), ctas, rank,
+              mailboxes + matrix * ctas);
   const int info = steps.run(in.width);
   __syncwarp();
 
@@ -80,13 +82,15 @@ int most_rows_in_cta(const Target& target) {
   return std::min<int>(warps, kMostWarps) * kRowsInWarp;
 }
 
-template <class T, int kRows, bool kClustered>
-void launch_panel(const Panel<T>& panel, int ctas, const Queue& queue) {
+template <class T, int kRows, Span kSpan>
+void launch_panel(const Panel<T>& panel, int ctas, const Queue& queue,
+                  Mailbox<T>* mailboxes = nullptr) {
   const unsigned threads = round_up(ceil_div(panel.height(), ctas * kRows), 32);
-  householder::launch_clusters<lu_panel_kernel<T, kRows, kClustered>>(
+  householder::launch_clusters<lu_panel_kernel<T, kRows, kSpan>>(
       {static_cast<unsigned>(queue.batch * ctas), threads,
-       threads * kRows * (kPanelWidth + 1) * sizeof(T), static_cast<unsigned>(ctas)},
-      queue.stream, panel, ctas);
+       threads * kRows * (kPanelWidth + 1) * sizeof(T), kSpan == Span::Cluster ? ctas : 1U,
+       kSpan == Span::Grid},
+      queue.stream, panel, ctas, mailboxes);
 }
 
 }  // namespace
@@ -108,17 +112,46 @@ void factor_panel(const Panel<T>& panel, const Target& target, const Queue& queu
     if (queue.batch <= target.clusters_at_once(more)) ctas = more;
   }
   const auto launch_with = [&]<int kRows> {
-    ctas == 1 ? launch_panel<T, kRows, false>(panel, ctas, queue)
-              : launch_panel<T, kRows, true>(panel, ctas, queue);
+    ctas == 1 ? launch_panel<T, kRows, Span::Cta>(panel, ctas, queue)
+              : launch_panel<T, kRows, Span::Cluster>(panel, ctas, queue);
   };
   if (ceil_div(height, ctas) <= 32 * kMostWarps * kMost / 2)
     return launch_with.template operator()<kMost / 2>();
   launch_with.template operator()<kMost>();
 }
 
-template int tallest_panel<float>(const Target&);
-template int tallest_panel<double>(const Target&);
-template void factor_panel(const Panel<float>&, const Target&, const Queue&);
-template void factor_panel(const Panel<double>&, const Target&, const Queue&);
+template <class T>
+int tallest_grid_panel(const Target& target) {
+  return most_rows_in_cta<T>(target) * std::min(target.sm_count, kMostGridCtas);
+}
+
+template <class T>
+void factor_grid_panel(const Panel<T>& panel, void* scratch, const Target& target,
+                       const Queue& queue) {
+  const int ctas = ceil_div(panel.height(), most_rows_in_cta<T>(target));
+  const std::int64_t at_once = std::min(target.sm_count, kMostGridCtas) / ctas;
+  for (std::int64_t first = 0; first < queue.batch; first += at_once) {
+    Panel<T> part = panel;
+    part.matrix = panel.matrix.from(first);
+    for (auto* of : {&part.pivoting.pivots, &part.pivoting.order, &part.pivoting.info})
+      *of = of->from(first);
+    Queue wave = queue;
+    wave.batch = std::min(at_once, queue.batch - first);
+    runtime::check(cudaMemsetAsync(scratch, 0, wave.batch * ctas * sizeof(Mailbox<T>),
+                                   static_cast<cudaStream_t>(queue.stream)),
+                   "clearing scratch memory");
+    launch_panel<T, kMostRowsInThread<T>, Span::Grid>(part, ctas, wave,
+                                                      static_cast<Mailbox<T>*>(scratch));
+  }
+}
+
+#define TW_INSTANTIATE(T)                                                   \
+  template int tallest_panel<T>(const Target&);                             \
+  template int tallest_grid_panel<T>(const Target&);                        \
+  template void factor_panel(const Panel<T>&, const Target&, const Queue&); \
+  template void factor_grid_panel(const Panel<T>&, void*, const Target&, const Queue&);
+TW_INSTANTIATE(float)
+TW_INSTANTIATE(double)
+#undef TW_INSTANTIATE
 
 }  // namespace tilewright::gpu::lu
