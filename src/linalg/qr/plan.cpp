@@ -57,11 +57,13 @@ ClusterSplit Plan::cluster_split(int rows, std::int64_t tiles) const {
 
 int Plan::panel_ctas(int rows, int panels, std::int64_t batch) const {
   const int most_rows = panels == 2 ? pair_rows : panel_rows;
-  if (rows <= most_rows) return 1;
+  if (rows <= std::max(most_rows, crowded_pair_rows)) return 1;
   if (element_bytes != 4 || rows > cluster * most_rows) return 0;
   // Each step is quicker with fewer rows, if there are SMs to spare.
   const int thin = std::min(ceil_div(rows, pair_rows / 2), cluster);
-  return batch * thin <= sm_count / 2 ? thin : std::min(ceil_div(rows, pair_rows), cluster);
+  if (batch * thin <= sm_count / 2) return thin;
+  const int roomy = std::min(ceil_div(rows, pair_rows), cluster);
+  return batch * roomy <= sm_count ? roomy : std::min(ceil_div(rows, crowded_pair_rows), cluster);
 }
 
 int Plan::rows_of_leaves(int rows) const {

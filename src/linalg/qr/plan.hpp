@@ -30,7 +30,7 @@ constexpr int update_strips(int element_bytes) { return 32 / element_bytes; }
 
 /// A CTA holds a panel as bands of this many rows. Kernels are built for these numbers of them.
 inline constexpr int kBandRows = 128;
-inline constexpr int kPanelBands[] = {1, 2, 3, 4, 6, 8};
+inline constexpr int kPanelBands[] = {1, 2, 3, 4, 5, 6, 8};
 
 /// The bands that fit the registers.
 constexpr int most_bands(int element_bytes) { return 32 / element_bytes; }
@@ -38,8 +38,11 @@ constexpr int most_bands(int element_bytes) { return 32 / element_bytes; }
 /// The panels of that height that the registers of an SM hold.
 constexpr int resident_panels(int bands, int element_bytes) {
   const int words = element_bytes / 4;
-  return bands * words > 4 ? 1 : words == 2 || bands == 4 ? 2 : bands == 3 ? 3 : 4;
+  return bands * words > 5 ? 1 : words == 2 || bands >= 4 ? 2 : bands == 3 ? 3 : 4;
 }
+
+/// The tallest panel of which a CTA holds two.
+constexpr int most_paired_bands(int element_bytes) { return element_bytes == 4 ? 5 : 2; }
 
 /// At most: the reflectors, a square, and the cluster reduction's buffers.
 constexpr int panel_shared_bytes(int bands, int element_bytes) {
@@ -141,10 +144,12 @@ struct Plan {
 
   int panel_rows = 0;  ///< the tallest panel for one CTA; a taller one needs a cluster or TSQR
   int pair_rows = 0;   ///< the tallest of which one CTA holds two
-  int leaf_rows = 0;   ///< of TSQR's tree
-  int tree_rows = 0;   ///< the tallest such tree; a taller one has leaves that are trees themselves
-  int gram_rows = 0;   ///< for one CTA, when T is rebuilt from reflectors
-  int group = 2;       ///< a power of two: the panels that update the trailing matrix together
+  int crowded_pair_rows = 0;  ///< the same, where it saves a cluster
+  int leaf_rows = 0;          ///< of TSQR's tree
+  int tree_rows = 0;  ///< the tallest such tree; a taller one has leaves that are trees themselves
+  int gram_rows = 0;  ///< for one CTA, when T is rebuilt from reflectors
+  int group = 2;      ///< a power of two: the panels that update the trailing matrix together
+  int first_group = 2;  ///< the same, for a first group that may be shorter
 
   int update_warps = 0;       ///< the most that shared memory allows
   int cluster = 1;            ///< the most CTAs in one

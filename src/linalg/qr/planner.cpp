@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "linalg/knob.hpp"
 
 namespace tilewright::ops {
 namespace {
@@ -167,6 +168,9 @@ householder::Plan plan_qr(const QrShape& shape, const Target& target) {
   plan.cluster = target.largest_cluster(kLargestCluster);
   plan.panel_rows = panel_rows_for(1, plan, target);
   plan.pair_rows = panel_rows_for(2, plan, target);
+  const int crowded = most_paired_bands(plan.element_bytes);
+  const bool fits = 2 * panel_shared_bytes(crowded, plan.element_bytes) <= plan.shared_bytes;
+  plan.crowded_pair_rows = fits && knob("TW_FIVE", 1) ? crowded * kBandRows : plan.pair_rows;
   plan.leaf_rows = leaf_rows_for(shape, plan);
   plan.tree_rows =
       static_cast<int>(kWorkingBytes / 2 / kSquare / plan.element_bytes) * plan.leaf_rows;
@@ -185,6 +189,7 @@ householder::Plan plan_qr(const QrShape& shape, const Target& target) {
                     workspace_for(shape, plan, true).total() <= allowed_elements(shape);
   const bool holds_factors = pads || lacks_room_for_factors(shape, plan);
   plan.group = affordable_group(shape, plan, holds_factors);
+  plan.first_group = std::min(plan.group, knob("TW_LEAD", 32));
   plan.workspace = workspace_for(shape, plan, holds_factors);
   plan.slice = slice_for(shape, plan);
   return plan;

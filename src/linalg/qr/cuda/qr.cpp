@@ -90,7 +90,10 @@ class Slice {
   // group updates all the rest.
   void factor_blocked(const Factorisation<T>& problem) const {
     const int reflectors = std::min(problem.rows, problem.cols);
-    const int group = plan_.group * kWidth;
+    const int group = plan_.group * kWidth, second = plan_.first_group * kWidth;
+    const auto group_start = [&](int col) {
+      return col < second ? 0 : col - (col - second) % group;
+    };
     // A column stays in `a` until its first update.
     const auto source = [&](int row, int col) {
       return (row == 0 ? problem.a : problem.h).from(0, row, col);
@@ -98,7 +101,7 @@ class Slice {
     // Unless Q needs them all, each group's packed panels replace the last one's.
     const auto packed = [&](int col) -> PackedPanels {
       if (!plan_.packs) return {};
-      const int first = problem.q_cols > 0 ? 0 : col / group * group;
+      const int first = problem.q_cols > 0 ? 0 : group_start(col);
       return packed_panels(problem.rows - first).from(0, (col - first) / kWidth);
     };
     const auto reflect = [&](int first, int end, int col, int cols) {
@@ -129,11 +132,11 @@ class Slice {
       }
       factor_panel(panel, shared_);
 
-      const int first = col / group * group;
-      if (end == first + group || end >= reflectors) {
+      const int first = group_start(col);
+      if (group_start(end) == end || end >= reflectors) {
         reflect(first, end, end, problem.cols);
       } else {
-        const int run = end & -end;
+        const int run = (end - first) & (first - end);
         reflect(end - run, end, end, std::min(run, round_up(reflectors, kWidth) - end));
       }
     }
