@@ -42,7 +42,7 @@ void bind_kernels(nb::module_& module) {
   nb::enum_<KernelType> types(module, "KernelType", "The arithmetic of a kernel.");
   for (int index = 0; index <= static_cast<int>(KernelType::FP8_MMA); ++index) {
     const auto type = static_cast<KernelType>(index);
-    types.value(describe(name_of(type)).c_str(), type);
+    types.value(message(name_of(type)).c_str(), type);
   }
 
   nb::class_<KernelInfo>(module, "KernelInfo", "A kernel's name, tier and type.")

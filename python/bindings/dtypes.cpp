@@ -12,7 +12,7 @@ struct DTypeObject {
 
 std::array<nb::handle, kDTypeCount> dtype_objects;
 
-std::string attribute_name(DType dtype) { return dtype == DType::Bool ? "bool_" : describe(dtype); }
+std::string attribute_name(DType dtype) { return dtype == DType::Bool ? "bool_" : message(dtype); }
 
 std::optional<DType> dtype_named(std::string_view name) {
   for (int index = 0; index < kDTypeCount; ++index) {
@@ -73,13 +73,13 @@ nb::handle numpy_dtype(DType dtype) {
   nb::handle& known = dtypes[static_cast<int>(dtype)];
   if (!known) {
     if (dtype == DType::BFloat16) nb::module_::import_("ml_dtypes");  // teaches NumPy the name
-    known = nb::module_::import_("numpy").attr("dtype")(describe(dtype).c_str()).release();
+    known = nb::module_::import_("numpy").attr("dtype")(message(dtype).c_str()).release();
   }
   return known;
 }
 
 void bind_dtypes(nb::module_& module) {
-  const auto name = [](const DTypeObject& self) { return nb::str(describe(self.dtype).c_str()); };
+  const auto name = [](const DTypeObject& self) { return nb::str(message(self.dtype).c_str()); };
   nb::class_<DTypeObject>(module, "DType",
                           "An element type. It equals its name, and NumPy's and PyTorch's dtypes.")
       .def_prop_ro("name", name)

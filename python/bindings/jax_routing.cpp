@@ -49,7 +49,7 @@ class DryRun final : public entries::DenseCall {
 
   DType floating_dtype(std::string_view name) override {
     const DType dtype = floating_dtype_argument({op(), name}, peek());
-    keep(nb::str(describe(dtype).c_str()));
+    keep(nb::str(message(dtype).c_str()));
     return dtype;
   }
 
@@ -57,7 +57,7 @@ class DryRun final : public entries::DenseCall {
 
   const TensorView& result(const Dims& shape, DType dtype, Layout layout) override {
     results_.append(
-        nb::make_tuple(to_tuple(shape), describe(dtype).c_str(), layout == Layout::ColumnMajor));
+        nb::make_tuple(to_tuple(shape), message(dtype).c_str(), layout == Layout::ColumnMajor));
     return add_view(shape, dtype);
   }
 

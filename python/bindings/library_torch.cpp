@@ -122,7 +122,7 @@ class TorchLibrary final : public Library {
 
   nb::object new_tensor(const Operand& like, const Dims& shape, DType dtype) {
     nb::object& torch_dtype = dtypes_[static_cast<int>(dtype)];
-    if (!torch_dtype) torch_dtype = torch_.attr(describe(dtype).c_str());
+    if (!torch_dtype) torch_dtype = torch_.attr(message(dtype).c_str());
 
     // The allocator of torch.compile's generated code skips argument parsing and the dispatcher,
     // which halves the time. It is private, and knows only the current GPU.

@@ -24,6 +24,12 @@ bool is_real_number(nb::handle object) {
 
 }  // namespace
 
+void append_text(std::string& text, std::string_view part) { text += part; }
+void append_text(std::string& text, DType part) { text += name_of(part); }
+void append_text(std::string& text, Device part) { text += to_string(part); }
+void append_text(std::string& text, const Dims& part) { text += to_string(part); }
+void append_text(std::string& text, Name part) { text += message(part.op, ": ", part.argument); }
+
 std::string class_name(nb::handle object) { return nb::inst_name(object).c_str(); }
 
 std::string represent_fields(nb::handle object, std::initializer_list<const char*> fields) {

@@ -14,25 +14,28 @@ namespace tilewright::python {
 
 namespace nb = nanobind;
 
-inline std::string describe(std::string_view text) { return std::string(text); }
-inline std::string describe(std::integral auto number) { return std::to_string(number); }
-inline std::string describe(DType dtype) { return std::string(name_of(dtype)); }
-inline std::string describe(Device device) { return to_string(device); }
-inline std::string describe(const Dims& dims) { return to_string(dims); }
-
-template <class... Parts>
-std::string message(const Parts&... parts) {
-  return (describe(parts) + ...);
-}
-
 /// An argument, as error messages call it.
 struct Name {
   std::string_view op;
   std::string_view argument;
 };
 
-/// "matmul: a"
-inline std::string describe(Name name) { return message(name.op, ": ", name.argument); }
+// Out of line, so that a message costs little to compile.
+void append_text(std::string& text, std::string_view part);
+void append_text(std::string& text, DType part);
+void append_text(std::string& text, Device part);
+void append_text(std::string& text, const Dims& part);
+void append_text(std::string& text, Name part);  ///< "matmul: a"
+void append_text(std::string& text, std::integral auto part) {
+  append_text(text, std::to_string(part));
+}
+
+template <class... Parts>
+std::string message(const Parts&... parts) {
+  std::string text;
+  (append_text(text, parts), ...);
+  return text;
+}
 
 std::string class_name(nb::handle object);
 
