@@ -35,7 +35,14 @@ done
 find bundle/bin bundle/tilewright -maxdepth 1 -type f \
   \( -name '*_tests' -o -name 'libtilewright*' \) -exec strip {} +
 
-size_mib=$(du -sm --apparent-size bundle | cut -f1)
+measure() { size_mib=$(du -sm --apparent-size bundle | cut -f1); }
+measure
+if [ "$size_mib" -ge $limit_mib ] && [ -f bundle/bin/internal_tests ]; then
+  mv bundle/bin/internal_tests "$build/"
+  echo "The C++ tests of internals hold a second copy of most kernels, and do not fit." \
+    "To run them too, copy $build/internal_tests to bundle/bin/."
+  measure
+fi
 echo "bundle/ holds $size_mib MiB. On the other host: bundle/run test"
 if [ "$size_mib" -ge $limit_mib ]; then
   echo "That is $limit_mib MiB or more. Name fewer TILEWRIGHT_ARCHS, or use the host's own" \
