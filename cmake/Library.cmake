@@ -39,15 +39,15 @@ target_compile_options(tilewright_host PRIVATE
                        ${TILEWRIGHT_WARNINGS} -fno-math-errno -fno-trapping-math)
 set(TILEWRIGHT_OBJECTS tilewright_host)
 
-# Parsing the standard library is much of a small file's time. Only a user's build by pip does this:
+# Parsing the common headers is much of a small file's time. Only a user's build by pip does this:
 # it hides a missing #include, defeats ccache, and clang-tidy cannot read GCC's precompiled headers.
 function(tilewright_precompile target)
   if(SKBUILD AND NOT TILEWRIGHT_TESTS)
     target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <functional> <map>
-                              <memory> <mutex> <optional> <span> <sstream> <string> <vector> ${ARGN})
+                              <memory> <mutex> <optional> <span> <string> <vector> ${ARGN})
   endif()
 endfunction()
-tilewright_precompile(tilewright_host)
+tilewright_precompile(tilewright_host src/core/text.hpp src/op/checks.hpp src/op/staging.hpp)
 
 # Only the files that pick a launcher see these, so that `all` can reuse a default build's objects.
 foreach(number 100 120)
@@ -95,12 +95,19 @@ endfunction()
 tilewright_add_pool(tilewright_nvcc 1024)
 tilewright_add_pool(tilewright_cutlass 5632)
 
+# Code for many GPUs is packed a fifth tighter, which takes longer, so that its wheel fits in 40 MB.
+# Only drivers for CUDA 13 are sure to unpack that.
+set(packing -Xfatbin=-compress-all)
+list(LENGTH TILEWRIGHT_BUILT_ARCHS arch_count)
+if(arch_count GREATER 2 AND nvcc_release VERSION_GREATER_EQUAL 13.0)
+  list(APPEND packing --compress-mode=size)
+endif()
+
 function(tilewright_add_kernels name sources gencode)
   if(sources)
     add_library(${name} OBJECT ${sources})
     target_link_libraries(${name} PUBLIC tilewright_internal)
-    target_compile_options(${name} PRIVATE
-                           ${gencode} -O3 --expt-relaxed-constexpr -Xfatbin=-compress-all)
+    target_compile_options(${name} PRIVATE ${gencode} -O3 --expt-relaxed-constexpr ${packing})
     set_property(TARGET ${name} PROPERTY JOB_POOL_COMPILE tilewright_nvcc)
     if("CUTLASS" IN_LIST ARGN)
       target_include_directories(${name} SYSTEM PRIVATE ${TILEWRIGHT_CUTLASS})

@@ -44,7 +44,8 @@ if(NOT backend)  # Its files are written to be compiled as one.
 endif()
 target_link_libraries(_core PRIVATE tilewright)
 target_compile_options(_core PRIVATE ${TILEWRIGHT_WARNINGS})
-tilewright_precompile(_core <nanobind/nanobind.h> <nanobind/stl/string.h>)
+tilewright_precompile(_core <nanobind/nanobind.h> <nanobind/stl/string.h>
+                      python/bindings/module.hpp)
 # XLA's FFI is one header of jaxlib's, which is found without importing that.
 execute_process(COMMAND "${Python_EXECUTABLE}" -c "import importlib.util as u
 print(next(iter(u.find_spec('jaxlib').submodule_search_locations)))"
