@@ -6,6 +6,7 @@
 
 #include "linalg/cuda/peaks.hpp"
 #include "linalg/eigh/cuda/kernels.hpp"
+#include "linalg/knob.hpp"
 #include "linalg/operands.hpp"
 #include "linalg/products.hpp"
 #include "linalg/steps.hpp"
@@ -171,16 +172,17 @@ class Solver {
 void diagonalize(const Call& call, const TensorView& a, const TensorView& values,
                  const TensorView* vectors) {
   const std::int64_t n = a.shape[1];
-  const KernelInfo kernel{n <= kSide ? "eigh_small"
-                          : vectors  ? "eigh_divide"
-                                     : "eigh_bisect",
+  const bool is_medium = n > kSide && n <= knob("TW_MEDIUM", 48);
+  const KernelInfo kernel{n <= kSide  ? "eigh_small"
+                          : is_medium ? "eigh_medium"
+                          : vectors   ? "eigh_divide"
+                                      : "eigh_bisect",
                           Tier::Simt, fma_type(a.dtype)};
   with_real_type(a.dtype, [&]<class T>(T) {
-    if (n <= kSide) {
-      return Kernels<T>::diagonalize_small({a.shape[0], static_cast<int>(n), Matrices<T>::of(&a),
-                                            Matrices<T>::of(&values), Matrices<T>::of(vectors)},
-                                           call.stream().handle);
-    }
+    const SmallProblem<T> whole{a.shape[0], static_cast<int>(n), Matrices<T>::of(&a),
+                                Matrices<T>::of(&values), Matrices<T>::of(vectors)};
+    if (n <= kSide) return Kernels<T>::diagonalize_small(whole, call.stream().handle);
+    if (is_medium) return Kernels<T>::diagonalize_medium(whole, call.stream().handle);
     Solver<T> solver(call, a);
     vectors != nullptr ? solver.find_pairs(values, *vectors) : solver.find_values(values);
   });

@@ -8,6 +8,22 @@
 
 namespace tilewright::spectral {
 
+/// Whether the coupling of two diagonal entries is negligible, under a ColumnScale.
+template <class T>
+TW_DEVICE bool decouples(T coupling, T upper, T lower) {
+  constexpr T kRoundoff = std::numeric_limits<T>::epsilon() / 2;
+  constexpr T kFloor = ColumnScale<T>::kLargest * kRoundoff * kRoundoff;
+  return coupling * coupling <= fmax(kRoundoff * kRoundoff * fabs(upper * lower), kFloor * kFloor);
+}
+
+/// The eigenvalue of a 2x2 matrix that is nearer to its `corner`.
+template <class T>
+TW_DEVICE T wilkinson_shift(T upper, T coupling, T corner) {
+  const T gap = (upper - corner) / 2, squares = fma(gap, gap, coupling * coupling);
+  const T divisor = fma(copysign(squares, gap), estimate_rsqrt(squares), gap);
+  return fma(-coupling * coupling, estimate_inverse(divisor), corner);
+}
+
 /// Entries are scaled by ColumnScale, and rows past the matrix's last are zero.
 template <class T, int kLanes, bool kVectors>
 struct SmallEigenproblem {
@@ -51,13 +67,10 @@ struct SmallEigenproblem {
 
   /// Leaves an eigenvalue in each lane's d.
   TW_DEVICE void diagonalize() {
-    constexpr T kRoundoff = std::numeric_limits<T>::epsilon() / 2;
-    constexpr T kFloor = ColumnScale<T>::kLargest * kRoundoff * kRoundoff;
     constexpr unsigned kOwnLanes = kAllLanes >> (32 - kLanes);
 #pragma unroll 1
     for (int sweeps = 0; sweeps < 30 * kLanes; ++sweeps) {
-      const T next = from(d, lane + 1);
-      if (e * e <= fmax(kRoundoff * kRoundoff * fabs(d * next), kFloor * kFloor)) e = 0;
+      if (decouples(e, d, from(d, lane + 1))) e = 0;
       const unsigned all_coupled = __ballot_sync(kAllLanes, e != 0);
       if (all_coupled == 0) return;
       // The last block that is not yet diagonal.
@@ -94,10 +107,7 @@ struct SmallEigenproblem {
   TW_DEVICE void sweep(int first, int last) {
     constexpr int kStepsAtOnce = kLanes == 32 ? 4 : 1;
     const T old_d = d, links = lane >= first ? e : 0;
-    const T corner = from(d, last), coupling = from(e, last - 1);
-    const T gap = (from(d, last - 1) - corner) / 2, squares = fma(gap, gap, coupling * coupling);
-    const T divisor = fma(copysign(squares, gap), estimate_rsqrt(squares), gap);
-    const T shift = fma(-coupling * coupling, estimate_inverse(divisor), corner);
+    const T shift = wilkinson_shift(from(d, last - 1), from(e, last - 1), from(d, last));
     const T shifted = from(d, first) - shift;
     const int steps = kLanes == 32 ? last : __reduce_max_sync(kAllLanes, last);
 

@@ -9,7 +9,9 @@
 
 namespace tilewright::spectral {
 
-/// Matrices of up to kSide rows. `vectors` may be null.
+inline constexpr int kLargestMedium = 64;
+
+/// Matrices of up to kSide rows, or medium ones of more. `vectors` may be null.
 template <class T>
 struct SmallProblem {
   std::int64_t batch;
@@ -95,6 +97,7 @@ struct Level {
 template <class T>
 struct Kernels {
   static void diagonalize_small(const SmallProblem<T>& problem, void* stream);
+  static void diagonalize_medium(const SmallProblem<T>& problem, void* stream);
 
   /// Copies `a` into the reduction's tiles.
   static void pack(const Matrices<T>& a, const Reduction<T>& reduction, void* stream);
