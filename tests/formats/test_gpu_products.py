@@ -193,6 +193,15 @@ def test_groups_and_pairs(gpu_tier, scheme, rows, rng):
     )
 
 
+@in_schemes([NVFP4, MXFP4, FP8[0], INT4[0], INT4[1]])
+def test_groups_at_the_edges_of_wide_tiles(gpu_tier, scheme, rng):
+    routing, m = shuffled_routing(rng, [192, 193, 0, 256, 257, 1, 288, 289], 2)
+    x, bank = randn(rng, (m, 704), "bfloat16"), drawn(rng, scheme, (2, 390, 704))
+    operands = place(x, "cuda"), bank.on("cuda"), *index_arrays(routing, "cuda")
+    expected = output(grouped(x, bank, routing), "bfloat16", gpu_tier)
+    check_plans(gpu_tier, lambda out: tw.grouped_linear(*operands, out=out), expected)
+
+
 @in_schemes([NVFP4, MXFP4, FP8[0], FP8[1]])
 @pytest.mark.parametrize("tokens", [1, 3, 40])
 def test_experts_whose_gate_and_up_rows_alternate(gpu_tier, scheme, tokens, rng):

@@ -19,23 +19,46 @@ class Epilogue {
   TW_DEVICE Epilogue(std::byte* buffers, int warp, Role role)
       : buffer_(reinterpret_cast<W*>(buffers) + warp * kBufferSize), warp_(warp), role_(role) {}
 
-  /// The first `stored` tokens, a multiple of 16, are left out of StorePath::Direct.
+  TW_DEVICE W* buffer() const { return buffer_; }
+
+  /// Into the sums of split 0. With several splits, a tile has at most half of the tokens.
+  template <int kValues>
+  TW_DEVICE void reduce_splits(W (&sums)[kValues], int tokens) const {
+    using Vector = Packed<W, kVector>;
+    Vector* vectors = reinterpret_cast<Vector*>(buffer_) + ptx::fresh_lane();
+#pragma unroll
+    for (int first = 0; first < kValues / 2; first += 2 * kVector) {
+      if (2 * first >= tokens) return;
+      W* values = sums + first;
+      if (role_.split() > 0) {
+        vectors[0] = {values[0], values[1], values[2], values[3]};
+        vectors[32] = {values[4], values[5], values[6], values[7]};
+      }
+      sync_splits();
+#pragma unroll 1
+      for (int split = 1; split < role_.splits() && role_.split() == 0; ++split) {
+        const Vector* theirs = vectors + split * 4 * kBufferSize / kVector;
+        const Vector more[] = {theirs[0], theirs[32]};
+#pragma unroll
+        for (int i = 0; i < 2 * kVector; ++i) values[i] += more[i / kVector][i % kVector];
+      }
+      sync_splits();
+    }
+  }
+
+  /// For split 0.
   template <int kValues>
   TW_DEVICE void finish_tile(const GroupedProduct& product, const TileInfo& tile_info,
-                             StorePath path, W (&sums)[1][kValues], float deferred_scale,
-                             int stored = 0) const {
+                             StorePath path, W (&sums)[1][kValues], float deferred_scale) const {
     const GemmProblem& gemm = product.gemm;
     const Tile& tile = tile_info.tile;
     const W scale = tile_info.scale(product, deferred_scale);
     const int first_col =
         role_.first_col(tile, gemm.gated) + warp_ % 4 * (kCols >> int{gemm.gated});
     if (first_col >= gemm.n) return;
-    if (role_.splits() > 1) reduce_splits(sums[0], tile.tokens);
-    if (role_.split() > 0) return;
 
     if constexpr (kIs16BitFloat<T>) {
-      if (path == StorePath::Direct)
-        return store_directly<T>(gemm, tile, first_col, sums, scale, stored);
+      if (path == StorePath::Direct) return store_directly<T>(gemm, tile, first_col, sums, scale);
       if (path == StorePath::DirectFloat)
         return store_directly<float>(gemm, tile, first_col, sums, scale);
     }
@@ -64,7 +87,7 @@ class Epilogue {
               apply_gate(product.gate, tile.matrix, first_col + col + i, values[i], ups[i]);
           }
         }
-        finish_vector<T>(gemm, {blockIdx.y, 0, tile.first_row + first + token, first_col + col},
+        finish_vector<T>(gemm, {blockIdx.z, 0, tile.first_row + first + token, first_col + col},
                          values, ups);
       }
       __syncwarp();
@@ -81,44 +104,18 @@ class Epilogue {
     return (token * kCols + col) ^ (token / 2 % 4 * 8);
   }
 
-  // Into the sums of split 0. With several splits, a tile has at most half of the tokens.
-  template <int kValues>
-  TW_DEVICE void reduce_splits(W (&sums)[kValues], int tokens) const {
-    using Vector = Packed<W, kVector>;
-    Vector* vectors = reinterpret_cast<Vector*>(buffer_) + ptx::fresh_lane();
-#pragma unroll
-    for (int first = 0; first < kValues / 2; first += 2 * kVector) {
-      if (2 * first >= tokens) return;
-      W* values = sums + first;
-      if (role_.split() > 0) {
-        vectors[0] = {values[0], values[1], values[2], values[3]};
-        vectors[32] = {values[4], values[5], values[6], values[7]};
-      }
-      sync_splits();
-#pragma unroll 1
-      for (int split = 1; split < role_.splits() && role_.split() == 0; ++split) {
-        const Vector* theirs = vectors + split * 4 * kBufferSize / kVector;
-        const Vector more[] = {theirs[0], theirs[32]};
-#pragma unroll
-        for (int i = 0; i < 2 * kVector; ++i) values[i] += more[i / kVector][i % kVector];
-      }
-      sync_splits();
-    }
-  }
-
   // The tensor cores idle meanwhile, so the commonest case is unrolled. A lane holds neighbouring
   // columns, and eight lanes fill a sector.
   template <class Out, int kValues>
   static TW_DEVICE void store_directly(const GemmProblem& gemm, const Tile& tile, int first_col,
-                                       const W (&sums)[1][kValues], W scale, int stored = 0) {
+                                       const W (&sums)[1][kValues], W scale) {
     const int lane = ptx::fresh_lane(), token = lane % 4 * 2, col = first_col + lane / 4 * 2;
     const int tokens = tile.tokens, left = col < gemm.n ? tokens - token : 0;
     const std::int64_t stride = gemm.out.row_stride;
-    Out* out = element_at<Out>(gemm.out, {blockIdx.y, 0, tile.first_row + token, col});
+    Out* out = element_at<Out>(gemm.out, {blockIdx.z, 0, tile.first_row + token, col});
 #pragma unroll
     for (int i = 0; i < kValues; i += 4, out += 8 * stride) {
       if (2 * i % kTokens == 0 && 2 * i >= tokens) return;
-      if (2 * i / kTokens * kTokens < stored) continue;
 #pragma unroll
       for (int e = 0; e < 2; ++e) {
         const auto pair = round_pair<Out>(sums[0][i + e] * scale, sums[0][i + 2 + e] * scale);

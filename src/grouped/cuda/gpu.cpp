@@ -66,7 +66,7 @@ void run_grouped_on_gpu(const Call& call, const GroupedProblem& problem,
   }
   const GroupedPlan plan = choose(problem, call.target(), rank);
   call.record(describe(plan, problem));
-  if (plan.slices > 1) return run_slices(call, problem, plan);
+  if (plan.slices > 1 && !plan.has_twins) return run_slices(call, problem, plan);
   gpu::grouped::run({problem, plan, call.target(), call.stream().handle});
 }
 

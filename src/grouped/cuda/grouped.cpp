@@ -23,9 +23,7 @@ void run(const Launch& launch) {
       return launch_family<GemmFamily::Mma>(launch);
 #ifdef TILEWRIGHT_WITH_SM90
     case GemmFamily::Wgmma:
-      if (!launch.plan.is_wide()) return launch_family<GemmFamily::Wgmma>(launch);
-      return with_format(*launch.plan.weight_format,
-                         [&](auto format) { launch_wide<decltype(format)::value>(launch); });
+      return launch.plan.is_wide() ? launch_wide(launch) : launch_family<GemmFamily::Wgmma>(launch);
 #endif
     default:
       throw Error("the planned kernel is not in this build");

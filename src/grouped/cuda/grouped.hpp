@@ -24,7 +24,8 @@ void launch_dense(const Launch& launch);
 template <GemmFamily kFamily, QuantizedFormat kFormat>
 void launch_quantized(const Launch& launch);
 
-template <QuantizedFormat kFormat>
+void launch_plain_int4(const Launch& launch);
+
 void launch_wide(const Launch& launch);
 
 }  // namespace tilewright::gpu::grouped

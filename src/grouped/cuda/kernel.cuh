@@ -29,6 +29,8 @@ struct BatchOffset {
 
 /// For a tier whose MMAs are synchronous.
 struct SynchronousMultiplier {
+  using Twin = void;
+
   static TW_DEVICE void become_producer() {}
   static TW_DEVICE void become_consumer() {}
   template <class Sums>
@@ -45,9 +47,13 @@ class Consumer {
     // The producers are still looking for their first tile.
     if (warp == 0 && ptx::elect_one()) pipeline_.init(GroupedGeometry::kWarpgroups);
     if constexpr (kFamily == GemmFamily::Wgmma) {
+      if constexpr (kMayHaveTwin) {
+        if (warp == 0 && ptx::elect_one()) Twin::init(memory_.twin_barrier());
+      }
       if (warp == 0) ptx::fence_barrier_init();
       if (warp == 1) prefetch_maps(params_.maps[0], params_.loads[0]);
     }
+    if constexpr (kMayHaveTwin) Twin::announce(params_);
     Pipeline::wait_for_init();
 
     for (unsigned count = 0;; ++count) {
@@ -67,6 +73,11 @@ class Consumer {
       const GroupedProduct& product = params_.problem.products[tile.product];
       ptx::pin(warp);
       const Epilogue<T> epilogue(memory_.epilogue_buffers(), warp, {warp / 4, role_.log_splits});
+      if (role_.splits() > 1) epilogue.reduce_splits(sums[0], tile.tokens);
+      if (Role{warp / 4, role_.log_splits}.split() > 0) continue;
+      if constexpr (kMayHaveTwin) {
+        if (!Twin::add_up(params_, sums[0], epilogue.buffer(), memory_.twin_barrier())) continue;
+      }
       epilogue.finish_tile(product, tile_info, params_.store_paths[tile.product], sums,
                            deferred_scale(product));
     }
@@ -76,6 +87,9 @@ class Consumer {
   using T = typename Weights::Element;
   static constexpr auto kGeometry = SharedMemory<kFamily, Weights>::kGeometry;
   static constexpr int kStep = kGeometry.width_step(), kMaxTokens = kGeometry.max_tokens;
+
+  using Twin = typename Multiplier<kFamily>::Twin;
+  static constexpr bool kMayHaveTwin = Weights::kAtoms == GroupedGeometry::kDeepAtoms;
 
   // Scaling the sums of each block takes a second set of them. FP8 goes beyond that width where a
   // row has one scale, which can wait for the end.
@@ -204,6 +218,9 @@ __global__ void __launch_bounds__(GroupedGeometry::kThreads, 1)
 
   if (warp >= GroupedGeometry::kWarps) {
     Multiplier<kFamily>::become_producer();
+    if constexpr (Weights::kAtoms == GroupedGeometry::kDeepAtoms) {
+      Multiplier<kFamily>::Twin::announce(params);
+    }
     Producer<kFamily, Weights>(params, ptx::swizzled_shared, warp % 4).run();
   } else {
     Multiplier<kFamily>::become_consumer();
@@ -215,10 +232,7 @@ template <GemmFamily kFamily, class Weights>
 void launch_with(const Launch& request) {
   Params params = make_params(request, SharedMemory<kFamily, Weights>::kGeometry);
   if constexpr (kFamily == GemmFamily::Wgmma) map_operands<Weights>(params);
-  const unsigned ctas = count_ctas(request, params, request.target.sm_count);
-  launch<grouped_kernel<kFamily, Weights>>(
-      {dim3(ctas, request.plan.slices), GroupedGeometry::kThreads, request.plan.shared_bytes},
-      request.stream, params);
+  launch<grouped_kernel<kFamily, Weights>>(shape_of(request, params), request.stream, params);
 }
 
 template <GemmFamily kFamily>
@@ -257,6 +271,11 @@ template <GemmFamily kFamily, QuantizedFormat kFormat>
 void launch_quantized(const Launch& request) {
   if (request.problem.products[0].gemm.dtype == DType::Float16) {
     return launch_decoding<kFamily, DecoderOf<kFormat, Half>>(request);
+  }
+  if constexpr (kFamily == GemmFamily::Wgmma && kFormat == QuantizedFormat::Int4) {
+    if (PlainInt4Decoder::reads(request.problem.products[0].b) && !(experiment() & 32)) {
+      return launch_plain_int4(request);
+    }
   }
   launch_decoding<kFamily, DecoderOf<kFormat, BFloat16>>(request);
 }

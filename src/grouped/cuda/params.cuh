@@ -5,6 +5,7 @@
 
 #include <bit>
 
+#include "device/launch.cuh"
 #include "formats/swizzle.hpp"
 #include "grouped/cuda/grouped.hpp"
 #include "grouped/cuda/scheduler.cuh"
@@ -19,12 +20,15 @@ struct LoadPlan {
   Access scales;
   int length;  ///< of a row of the weights: its values if dense, or else the bytes of its codes
   int blocks;  ///< the k-blocks of a slice: a positive multiple of the splits
+  int twin_blocks = 0;       ///< the same if the two slices are twins
   bool tma_weights = false;  ///< TMA can load the weights
   bool keeps_weights = false;
   bool tma_tokens = false;  ///< and the tokens too
 
   /// Of this CTA's slice.
-  TW_DEVICE int first_block() const { return static_cast<int>(blockIdx.y) * blocks; }
+  TW_DEVICE int first_block() const {
+    return static_cast<int>(blockIdx.z * blocks + blockIdx.x * twin_blocks);
+  }
 
   /// Whether the weights take the fast path.
   TW_HOST_DEVICE bool is_aligned() const {
@@ -84,7 +88,8 @@ inline LoadPlan plan_loads(const GroupedProduct& product, const GroupedPlan& pla
                          : Access::Chunks,
       static_cast<int>(plan.weight_format ? gemm.k / info_of(*plan.weight_format).codes_per_byte()
                                           : gemm.k),
-      plan.slice_blocks(gemm.k, block_k)};
+      plan.slice_blocks(gemm.k, block_k),
+      plan.has_twins ? plan.slice_blocks(gemm.k, block_k) : 0};
 }
 
 inline StorePath store_path_of(const GemmProblem& gemm, const LoadPlan& loads) {
@@ -98,7 +103,8 @@ inline StorePath store_path_of(const GemmProblem& gemm, const LoadPlan& loads) {
 
 inline Params make_params(const Launch& launch, GroupedGeometry geometry) {
   const GroupedPlan& plan = launch.plan;
-  Params params{.tiling = {.tokens = static_cast<unsigned>(plan.tile_tokens)},
+  Params params{.tiling = {.tokens = static_cast<unsigned>(plan.tile_tokens),
+                           .log_tokens = std::countr_zero(static_cast<unsigned>(plan.tile_tokens))},
                 .log_splits = std::countr_zero(static_cast<unsigned>(plan.splits)),
                 .stages = plan.stages,
                 .stage_bytes = geometry.stage_bytes(plan.splits * plan.tile_tokens),
@@ -109,7 +115,8 @@ inline Params make_params(const Launch& launch, GroupedGeometry geometry) {
     const GroupedProduct& product = launch.problem.products[i];
     const GemmProblem& gemm = product.gemm;
     params.loads[i] = plan_loads(product, plan, geometry.block_k());
-    params.loads[i].keeps_weights = params.experiment & 2;
+    params.loads[i].keeps_weights =
+        (gemm.b.row_stride % 128 != 0 && plan.weight_format) != bool(params.experiment & 2);
     params.store_paths[i] = store_path_of(gemm, params.loads[i]);
     params.tiling.cols[i] = plan.tile_cols(gemm);
     params.tiling.column_tiles += static_cast<int>(ceil_div(gemm.n, params.tiling.cols[i]));
@@ -118,14 +125,20 @@ inline Params make_params(const Launch& launch, GroupedGeometry geometry) {
   return params;
 }
 
-/// Along the grid's x, if at most `most` run at once.
-inline unsigned count_ctas(const Launch& launch, const Params& params, int most) {
+/// In the grid, x is a CTA's rank in its cluster, y its place in each round of tiles, and z its
+/// slice of k, unless the slices are twins.
+inline LaunchShape shape_of(const Launch& launch, const Params& params) {
+  const GroupedPlan& plan = launch.plan;
   const Groups& groups = launch.problem.groups;
+  const unsigned cluster = plan.is_wide() || plan.has_twins ? 2 : 1;
+  const unsigned slices = plan.has_twins ? 1 : plan.slices;
   const auto capped = [&](std::int64_t count) {
-    return std::min<std::int64_t>(count, most / launch.plan.slices);
+    return std::min<std::int64_t>(count, launch.target.sm_count / cluster / slices);
   };
-  const std::int64_t down = groups.count * ceil_div(groups.max_rows, launch.plan.tile_tokens);
-  return static_cast<unsigned>(capped(capped(down) * params.tiling.column_tiles));
+  const std::int64_t down = groups.count * ceil_div(groups.max_rows, plan.tile_tokens);
+  return {dim3(cluster, capped(capped(down) * params.tiling.column_tiles), slices),
+          dim3(plan.is_wide() ? WideGeometry::kThreads : GroupedGeometry::kThreads),
+          plan.shared_bytes, cluster};
 }
 
 /// What a consumer warpgroup, and the producer warp that feeds it, do of each tile. The four

@@ -92,32 +92,6 @@ class OrderedReader {
     }
   }
 
-  /// As for_each_batch, but each warp chooses the decoder's form, so `use` is compiled once.
-  template <int kUnrolled, class Use>
-  TW_DEVICE void for_each_batch_of_any_scales(const Scales& scheme, const std::byte* rows,
-                                              unsigned block, Use&& use) const {
-    const std::uint32_t selector = Decoder::Codes::selector(lane_ % 4);
-    typename Decoder::Scale own[2], scales[2];
-    Pairs chunks[2];
-    scales_.read(own, rows, block, 0);
-    read_batch(chunks, scales, rows, own, 0);
-    const bool is_simple = Decoder::are_simple(scheme, own);
-#pragma unroll 1
-    for (unsigned first = 0; first < kBatches; first += kUnrolled) {
-#pragma unroll
-      for (unsigned batch = first; batch < first + kUnrolled; ++batch) {
-        Fragments fragments;
-        if (is_simple) {
-          decode_in_order<Decoder, true>(fragments, chunks, selector, scales);
-        } else {
-          decode_in_order<Decoder, false>(fragments, chunks, selector, scales);
-        }
-        if (batch + 1 < kBatches) read_batch(chunks, scales, rows, own, batch + 1);
-        use(batch, fragments);
-      }
-    }
-  }
-
   /// Calls `use(step, fragment)` on each k-step of a k-block whose scales are simple.
   template <class Use>
   TW_DEVICE void for_each_step(const std::byte* rows, unsigned block, Use&& use) const {
@@ -126,8 +100,7 @@ class OrderedReader {
     scales_.read(own, rows, block, 0);
 #pragma unroll
     for (unsigned batch = 0; batch < kBatches; ++batch) {
-      const typename Decoder::Scale scales[] = {__shfl_sync(~0U, own[0], batch, 4),
-                                                __shfl_sync(~0U, own[1], batch, 4)};
+      const typename Decoder::Scale scales[] = {scale_of(own[0], batch), scale_of(own[1], batch)};
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
         std::uint32_t fragment[1][4];
@@ -151,6 +124,10 @@ class OrderedReader {
   static constexpr int kPitch = 64;
   static constexpr unsigned kBatches = kPitch / 16;
 
+  static TW_DEVICE typename Decoder::Scale scale_of(typename Decoder::Scale own, unsigned batch) {
+    return BlockScales::kChunksPerScale >= kBatches ? own : __shfl_sync(~0U, own, batch, 4);
+  }
+
   using ScalePair = typename Decoder::Scale[2];
 
   TW_DEVICE void read_batch(Pairs (&chunks)[2], ScalePair& scales, const std::byte* rows,
@@ -160,7 +137,7 @@ class OrderedReader {
       const uint4 words =
           *reinterpret_cast<const uint4*>(rows + (offset_ ^ batch * 16) + h * kHalfRows * kPitch);
       chunks[h] = {words.x, words.y, words.z, words.w};
-      if (!Decoder::kScalesSums) scales[h] = __shfl_sync(~0U, own[h], batch, 4);
+      if (!Decoder::kScalesSums) scales[h] = scale_of(own[h], batch);
     }
   }
 

@@ -4,6 +4,7 @@
 // what comes before them.
 #pragma once
 
+#include "formats/int4/cuda/decoder.cuh"
 #include "grouped/cuda/weight_loader.cuh"
 
 namespace tilewright::gpu::grouped {
@@ -32,7 +33,9 @@ class Window {
     TW_DEVICE explicit AlignedLoader(const TileSource& source) {
       const RowHalf half(source);
       const Scales& scales = half.of_up ? source.product.up : source.product.b;
-      const int row = half.lane / kWords, word = half.lane % kWords;
+      log_cols_ = scales.log_cols;
+      const int row = has_one_word() ? half.lane : half.lane / kWords;
+      const int word = has_one_word() ? 0 : half.lane % kWords;
       const Stored* first =
           row_of(scales, source.tile.matrix, half.first_row + row * half.row_step);
       skew_ = skew_of(first);
@@ -43,7 +46,6 @@ class Window {
       pitch_ = scales.log_rows > 0 ? 0 : pitch * half.row_step;
       offset_ = kAt + half.stage_row(row) * kRowBytes + 4 * word;
       rows_left_ = (scales.*kMatrix).data != nullptr ? half.rows_left - row : 0;
-      log_cols_ = scales.log_cols;
     }
 
     TW_DEVICE void load(std::byte* rows, unsigned block) const {
@@ -51,15 +53,21 @@ class Window {
       const int first = (skew_ + first_byte(block, log_cols_)) & ~3U;
       const int bytes = max(0, min(bytes_ - first, 4));
       const std::byte* source = source_ + first;
+      const auto copy_every = [&](int step) {
 #pragma unroll
-      for (int row = 0; row < kHalfRows; row += 16 / kWords) {
-        if (row >= rows_left_) continue;
-        ptx::copy_small_async<4>(ptx::shared_address(rows) + offset_ + row * kRowBytes,
-                                 ptx::advanced(source, row, pitch_), bytes);
-      }
+        for (int row = 0; row < kHalfRows; row += step) {
+          if (row >= rows_left_) continue;
+          ptx::copy_small_async<4>(ptx::shared_address(rows) + offset_ + row * kRowBytes,
+                                   ptx::advanced(source, row, pitch_), bytes);
+        }
+      };
+      has_one_word() ? copy_every(16) : copy_every(16 / kWords);
     }
 
    private:
+    /// INT4 has room for its shortest blocks, but most often a k-block lies under one scale.
+    TW_DEVICE bool has_one_word() const { return kWords > 2 && kBlockK >> log_cols_ <= 1; }
+
     const std::byte* source_;
     unsigned skew_, pitch_, log_cols_;
     int bytes_;  ///< from `source_` to the end of the row
@@ -121,9 +129,12 @@ template <class Decoder, int kAtoms>
 class ScaleWindows {
   using Stored = typename Decoder::Stored;
   static constexpr FormatInfo kInfo = info_of(Decoder::kFormat);
-  static constexpr bool kZeroPoints = kInfo.has_zero_points;
+  static constexpr bool kIsPlain = std::is_same_v<Decoder, PlainInt4Decoder>;
+  static constexpr bool kZeroPoints = kInfo.has_zero_points && !kIsPlain;
   static constexpr int kBlockK = 64 * kAtoms;
-  static constexpr int kShortest = GroupedGeometry::shortest_block(Decoder::kFormat, kAtoms);
+  static constexpr int kShortest = kIsPlain
+                                       ? PlainInt4Decoder::kShortestBlock
+                                       : GroupedGeometry::shortest_block(Decoder::kFormat, kAtoms);
 
   /// The words that a k-block's values of `size` bytes can touch, as a power of two.
   static constexpr int words_for(int size) {
@@ -145,17 +156,20 @@ class ScaleWindows {
   using AlignedLoader = Loaders<typename Factors::AlignedLoader, typename Zeros::AlignedLoader>;
   using GeneralLoader = Loaders<typename Factors::GeneralLoader, typename Zeros::GeneralLoader>;
 
-  /// The "or" of a lane's share of a warpgroup's scales, if they are bytes.
+  /// A scale that is simple only if all are in a lane's share of a warpgroup's: their "or".
   static TW_DEVICE unsigned gather_bits(const std::byte* rows) {
-    if (sizeof(Stored) > 1) return 0;
+    if (sizeof(Stored) > 1 && !kIsPlain) return 0;
+    constexpr int kWords = std::min((Factors::kEnd - kAt) / 128, 4);
     unsigned bits = 0;
 #pragma unroll
-    for (int at = kAt; at < Factors::kEnd; at += 32 * 16) {
-      const uint4 words = reinterpret_cast<const uint4*>(rows + at)[lane_index()];
-      bits |= words.x | words.y | words.z | words.w;
+    for (int at = kAt; at < Factors::kEnd; at += 128 * kWords) {
+      const auto words = reinterpret_cast<const Packed<unsigned, kWords>*>(rows + at)[lane_index()];
+#pragma unroll
+      for (int i = 0; i < kWords; ++i)
+        bits |= kIsPlain ? PlainInt4Decoder::marked(words[i]) : words[i];
     }
     bits |= bits >> 16;
-    return bits | bits >> 8;
+    return kIsPlain ? bits & 0x8000 : bits | bits >> 8;
   }
 
   /// As that of ScaleRows.

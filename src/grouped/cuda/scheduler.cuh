@@ -22,6 +22,7 @@ struct Tile {
 /// How every group is cut into tiles.
 struct Tiling {
   unsigned tokens;   ///< of a tile, at most
+  int log_tokens;    ///< unless the plan is wide
   int cols[2];       ///< of a tile, in each product
   int first_tiles;   ///< along the first product's columns
   int column_tiles;  ///< along those of both
@@ -45,11 +46,11 @@ struct GroupWindow {
 /// across, so that CTAs that run together share weights and tokens in L2. CTAs take the numbers
 /// round-robin. All the producer warps of a CTA call `next` alike. A group's tiles start at
 /// multiples of kStep rows. The CTAs of a cluster take the same tiles.
-template <unsigned kStep, unsigned kCluster = 1>
+template <unsigned kStep, bool kIsWide = false>
 class Scheduler {
  public:
   TW_DEVICE Scheduler(const Groups& groups, const Tiling& tiling, GroupWindow& window)
-      : groups_(groups), tiling_(tiling), window_(window), item_(blockIdx.x / kCluster) {}
+      : groups_(groups), tiling_(tiling), window_(window), item_(blockIdx.y) {}
 
   TW_DEVICE Tile next(int warp, bool is_first) {
     const unsigned across = tiling_.column_tiles;
@@ -61,7 +62,7 @@ class Scheduler {
       if (const unsigned later = __ballot_sync(~0U, item_ < end); later != 0) {
         const int lane = __ffs(later) - 1;
         const unsigned from_end = __shfl_sync(~0U, static_cast<unsigned>(end - item_), lane);
-        item_ += gridDim.x / kCluster;
+        item_ += gridDim.y;
         return tile_of(first_group_ + lane, from_end);
       }
       item_ -= __shfl_sync(~0U, end, 31);
@@ -75,8 +76,8 @@ class Scheduler {
   static TW_DEVICE void sync_producers() { ptx::sync_named_barrier(15, GroupWindow::kGroups); }
 
   TW_DEVICE unsigned token_tiles(unsigned rows) const {
-    return kCluster > 1 ? ceil_div(rows, tiling_.tokens)
-                        : (rows + tiling_.tokens - 1) >> (31 - __clz(tiling_.tokens));
+    if constexpr (kIsWide) return ceil_div(rows, tiling_.tokens);
+    return (rows + (1U << tiling_.log_tokens) - 1) >> tiling_.log_tokens;
   }
 
   /// An entry's first and last word. Nothing waits for them until `value`.

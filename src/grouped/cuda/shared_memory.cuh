@@ -45,6 +45,9 @@ class SharedMemory {
   TW_DEVICE Pipeline pipeline() const {
     return {ptx::shared_address(control().barriers), params_.stages};
   }
+  TW_DEVICE ptx::Barrier twin_barrier() const {
+    return {ptx::shared_address(control().twin_barrier)};
+  }
   TW_DEVICE GroupWindow& window() const { return control().window; }
   TW_DEVICE TileInfo& tile_info(unsigned count) const {
     return control().tiles[count % kTileSlots];
@@ -56,7 +59,7 @@ class SharedMemory {
   }
   TW_DEVICE std::byte* token_tile(int stage, Role role) const {
     return start_of(stage) + kTokensAt +
-           (role.split() * Weights::kAtoms * kSwizzleBytes * params_.tiling.tokens);
+           (role.split() * Weights::kAtoms * kSwizzleBytes << params_.tiling.log_tokens);
   }
 
  private:
@@ -69,6 +72,7 @@ class SharedMemory {
 
   struct Control {
     std::byte barriers[Pipeline::kBytes];
+    std::byte twin_barrier[ptx::Barrier::kBytes];
     TileInfo tiles[kTileSlots];
     GroupWindow window;
   };

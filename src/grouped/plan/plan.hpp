@@ -80,19 +80,24 @@ struct WideGeometry {
   static constexpr int kThreads = 128 * (kConsumers + 1);
   static constexpr int kAtoms = 2;  ///< in a stage of weights. One of tokens has a single atom
   static constexpr int kMostTokenStages = 16;
-  static constexpr int kControlBytes =
-      GroupedGeometry::kControlBytes + 1024;  ///< their barriers too
+
+  // Shared memory: the control block, 8 warps' epilogue buffers, the tokens' barriers, and the
+  // rings.
+  static constexpr int kBarriersAt = GroupedGeometry::kControlBytes + 8 * 1024;
+  static constexpr int kFixedBytes = kBarriersAt + 1024;
 
   /// A little over a power of two, around which the sizes of groups tend to lie.
   static constexpr int kMostTokens = 288;
 
-  /// The widths of its main loops: 64, 96 and so on to 256, then 272 and 288.
-  static constexpr int kWidthCount = 9;
-  static constexpr int width(int index) { return index <= 6 ? 64 + 32 * index : 160 + 16 * index; }
+  /// The widths of its main loops, the commonest first.
+  static constexpr int kWidthCount = 3;
+  static constexpr int width(int index) {
+    return index == 0 ? 256 : index == 1 ? kMostTokens : 192;
+  }
 
   /// Of the narrowest that holds them.
   static constexpr int width_index(int tokens) {
-    return tokens <= 64 ? 0 : tokens <= 256 ? (tokens - 33) / 32 : (tokens - 145) / 16;
+    return tokens <= width(2) ? 2 : tokens > width(0);
   }
 
   static constexpr int weight_stage_bytes(const GroupedGeometry& geometry) {
@@ -118,11 +123,14 @@ struct GroupedPlan {
   /// Split-K among CTAs, where tiles are still too few. Each slice of k writes its sums to scratch
   /// memory, and a second kernel adds them in order.
   int slices = 1;
+
+  /// Or the two slices are a cluster, which needs neither. It takes deep stages, four splits, and
+  /// one tile for each cluster.
+  bool has_twins = false;
   int tile_rows = 0;
   int tile_tokens = 0;  ///< at most; a tile is as wide as its tokens need
   int stages = 0;
-  int token_stages = 0;   ///< if the tokens have a ring of their own: see WideGeometry
-  int staged_tokens = 0;  ///< of a wide tile's results, that leave through shared memory
+  int token_stages = 0;  ///< if the tokens have a ring of their own: see WideGeometry
   std::size_t shared_bytes = 0;
   double cycles = 0;  ///< an estimate
 

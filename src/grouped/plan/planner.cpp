@@ -18,6 +18,11 @@ GemmFamily family_for(DType dtype, const Target& target) {
 
 // The SM clock cycles of one stage of that many tokens. Only their order matters.
 double stage_cycles(const GroupedPlan& plan, const Geometry& geometry, double tokens) {
+  if (plan.is_wide()) {
+    const int width =
+        WideGeometry::width(WideGeometry::width_index(static_cast<int>(std::ceil(tokens))));
+    return 8 * width + (plan.weight_format == QuantizedFormat::Fp8 ? 100 : 250);
+  }
   constexpr double kPortBytes = 36;
   constexpr double kExposed = 0.6;  // of the MMAs, which compete with decoding for registers
   const double flops_per_cycle = plan.family == GemmFamily::Wgmma ? 4096
@@ -73,7 +78,9 @@ double estimate_cycles(const GroupedPlan& plan, const Geometry& geometry,
     cycles += more * (stages * stage_cycles(plan, geometry, tokens) + kPerTile +
                       epilogue_steps * kPerEpilogueStep * plan.splits);
   }
-  const int ctas = target.sm_count / plan.slices * plan.slices;
+  const int at_once =
+      plan.is_wide() ? target.clusters_at_once(WideGeometry::kCluster) : target.sm_count;
+  const int ctas = at_once / plan.slices * plan.slices;
   double multiplying = std::ceil(tiles / ctas) * cycles / tiles;
   if (plan.weight_format == QuantizedFormat::Fp8) {  // which memory limits before decoding does
     const GemmProblem& gemm = problem.products[0].gemm;
@@ -83,6 +90,8 @@ double estimate_cycles(const GroupedPlan& plan, const Geometry& geometry,
     multiplying = overlap(multiplying, loading);
   }
   if (plan.slices == 1) return multiplying;
+  constexpr double kPerTwin = 1000;
+  if (plan.has_twins) return multiplying + kPerTwin;
 
   constexpr double kPerReduction = 8000, kSumsPerCycle = 220;
   const GemmProblem& gemm = problem.products[0].gemm;
@@ -100,7 +109,7 @@ int most_slices(const GroupedProblem& problem, const Target& target) {
     return 1;
   }
   return static_cast<int>(std::min({kMost, gemm.k / kShortestSlice, kMostSums / (gemm.m * gemm.n),
-                                    std::int64_t{target.sm_count}}));
+                                    std::int64_t{target.sm_count} / 2}));
 }
 
 // Whether the main loop scales the sums of each block of k.
@@ -120,8 +129,21 @@ bool can_go_deep(const GroupedProblem& problem) {
              Geometry::shortest_block(scales.format, Geometry::kDeepAtoms);
 }
 
+bool can_have_twins(const GroupedPlan& plan, const GemmProblem& gemm, const Target& target) {
+  return plan.slices == 2 && plan.atoms == Geometry::kDeepAtoms &&
+         plan.splits == Geometry::kWarpgroups && target.largest_cluster() >= 2 &&
+         ceil_div(gemm.m, plan.tile_tokens) * ceil_div(gemm.n, plan.tile_rows) <=
+             target.clusters_at_once(2);
+}
+
 bool can_go_wide(const GroupedProblem& problem, const Target& target) {
-  return problem.products[0].b.quantized() && !scales_sums(problem) &&
+  const Scales& scales = problem.products[0].b;
+  const DType dtype = problem.products[0].gemm.dtype;
+  // Each kernel is slow to compile, and only INT4 is commonly published for float16.
+  const bool has_kernel = format_of(scales) == QuantizedFormat::Int4
+                              ? scales.dtype == dtype
+                              : scales.quantized() && dtype == DType::BFloat16;
+  return has_kernel && !scales_sums(problem) &&
          target.largest_cluster() >= WideGeometry::kCluster &&
          std::all_of(problem.products, problem.products + problem.product_count,
                      [&](const GroupedProduct& product) {
@@ -130,43 +152,23 @@ bool can_go_wide(const GroupedProblem& problem, const Target& target) {
                      });
 }
 
-bool tma_can_store(const GroupedProblem& problem) {
-  const GemmProblem& gemm = problem.products[0].gemm;
-  return problem.product_count == 1 && !gemm.gated && gemm.steps() == EpilogueSteps::None &&
-         gemm.out_dtype == gemm.dtype && gemm.out.row_stride > 0 &&
-         access_of(gemm.out, gemm.n, 2) == Access::Chunks;
-}
-
-// Shared memory goes first to short rings, then to the results, and then to longer rings.
-GroupedPlan wide_plan(GroupedPlan plan, int tile_tokens, bool stages_results,
+// The tokens' ring takes what a few stages of weights leave, and those then take the rest.
+GroupedPlan wide_plan(GroupedPlan plan, const Geometry& geometry, int tile_tokens,
                       const Target& target) {
-  const auto geometry = Geometry::of(plan.family, WideGeometry::kAtoms, 2, plan.weight_format);
+  constexpr int kFewestStages = 3;
   const int weight_bytes = WideGeometry::weight_stage_bytes(geometry);
   const int token_bytes = tile_tokens * kSwizzleBytes;
-  constexpr int kBoxBytes = WideGeometry::kConsumers * Geometry::kEpilogueTokens * kSwizzleBytes;
-  int room = static_cast<int>(target.shared_mem_per_block) - WideGeometry::kControlBytes;
-  const auto grow = [&](int& count, int most, int bytes) {
-    const int more = std::clamp(most - count, 0, room / bytes);
-    count += more;
-    room -= more * bytes;
-  };
-  int boxes = 0;
-  grow(boxes, 2, kBoxBytes);  // the other epilogues' buffers
-  grow(plan.stages,
-       experiment() & 4                             ? 4
-       : plan.weight_format == QuantizedFormat::Fp8 ? 2
-                                                    : 3,
-       weight_bytes);
-  grow(plan.token_stages, (experiment() & 8 ? 768 : 1024) / std::min(tile_tokens, 256),
-       token_bytes);
-  if (stages_results) grow(boxes, tile_tokens / Geometry::kEpilogueTokens, kBoxBytes);
-  grow(plan.stages, Geometry::kMostStages, weight_bytes);
-  grow(plan.token_stages, WideGeometry::kMostTokenStages, token_bytes);
+  const int room = static_cast<int>(target.shared_mem_per_block) - WideGeometry::kFixedBytes;
   plan.atoms = WideGeometry::kAtoms;
+  plan.splits = 1;
   plan.tile_rows = Geometry::kWarpgroups * Geometry::kRows;
   plan.tile_tokens = tile_tokens;
-  plan.staged_tokens = stages_results ? boxes * Geometry::kEpilogueTokens : 0;
-  plan.shared_bytes = target.shared_mem_per_block - room;
+  plan.token_stages =
+      std::min((room - kFewestStages * weight_bytes) / token_bytes, WideGeometry::kMostTokenStages);
+  plan.stages =
+      std::min((room - plan.token_stages * token_bytes) / weight_bytes, Geometry::kMostStages);
+  plan.shared_bytes =
+      WideGeometry::kFixedBytes + plan.stages * weight_bytes + plan.token_stages * token_bytes;
   return plan;
 }
 
@@ -179,16 +181,16 @@ std::vector<GroupedPlan> rank_grouped_plans(const GroupedProblem& problem, const
   const Load load(problem);
   const int slices = most_slices(problem, target);
   std::vector<GroupedPlan> plans;
-  if (const char* wide = std::getenv("TW_WIDE"); wide && can_go_wide(problem, target)) {
-    char* rest = nullptr;
-    const int tokens = static_cast<int>(std::strtol(wide, &rest, 0));
-    plan.slices =
-        std::clamp(static_cast<int>(std::strtol(rest, nullptr, 0)), 1, std::max(slices, 1));
-    plan = wide_plan(plan, tokens,
-                     tma_can_store(problem) && plan.slices == 1 && !(experiment() & 16), target);
-    return {plan};
-  }
-  plans.reserve(18);
+  plans.reserve(24);
+  // The plan as it stands, as twins, and with the best number of other slices.
+  const auto add_with_slices = [&](GroupedPlan next, const Geometry& geometry) {
+    for (; next.slices <= std::max(slices, 1); ++next.slices) {
+      next.has_twins = can_have_twins(next, product.gemm, target);
+      next.cycles = estimate_cycles(next, geometry, problem, load, target);
+      if (next.slices <= 2 || plans.back().has_twins) plans.push_back(next);
+      if (next.cycles < plans.back().cycles) plans.back() = next;
+    }
+  };
   const auto add_plans = [&](int atoms, bool half_stages) {
     const auto geometry =
         Geometry::of(plan.family, atoms, size_of(product.gemm.dtype), plan.weight_format);
@@ -205,12 +207,7 @@ std::vector<GroupedPlan> rank_grouped_plans(const GroupedProblem& problem, const
           Geometry::kMostStages));
       plan.shared_bytes = plan.stages * stage_bytes + geometry.fixed_bytes();
 
-      // The plan as it stands, and with the best number of slices.
-      for (plan.slices = 1; plan.slices <= std::max(slices, 1); ++plan.slices) {
-        plan.cycles = estimate_cycles(plan, geometry, problem, load, target);
-        if (plan.slices <= 2) plans.push_back(plan);
-        if (plan.cycles < plans.back().cycles) plans.back() = plan;
-      }
+      add_with_slices(plan, geometry);
     }
   };
   if (plan.family == GemmFamily::Wgmma && can_go_deep(problem)) {
@@ -219,6 +216,12 @@ std::vector<GroupedPlan> rank_grouped_plans(const GroupedProblem& problem, const
     add_plans(Geometry::kDeepAtoms, true);
   }
   add_plans(Geometry::usual_atoms(plan.family, plan.weight_format), false);
+  if (plan.family == GemmFamily::Wgmma && can_go_wide(problem, target)) {
+    const auto geometry = Geometry::of(plan.family, WideGeometry::kAtoms, 2, plan.weight_format);
+    for (const int tokens : {WideGeometry::kMostTokens, 256}) {
+      add_with_slices(wide_plan(plan, geometry, tokens, target), geometry);
+    }
+  }
   std::ranges::stable_sort(plans, {}, &GroupedPlan::cycles);
   return plans;
 }
@@ -233,6 +236,7 @@ KernelInfo describe(const GroupedPlan& plan, const GroupedProblem& problem) {
   info.name += std::to_string(plan.tile_rows) + 'x' + std::to_string(plan.tile_tokens);
   if (plan.is_wide()) info.name += "_wide";
   if (plan.slices > 1) info.name += "_split" + std::to_string(plan.slices);
+  if (plan.has_twins) info.name += "_twins";
   if (product.gemm.gated) info.name += "_gated";
   if (problem.product_count > 1) info.name += "_paired";
   return info;

@@ -66,4 +66,55 @@ struct Int4Decoder {
   }
 };
 
+/// The commonest INT4 beside bfloat16: long blocks, no zero points, and scales of that type. It
+/// gives the same values with one FMA. A code in bits 4 to 7 reads as code x 2^-129, and the scale
+/// times -8 is exact.
+struct PlainInt4Decoder : Int4Decoder<BFloat16> {
+  static constexpr int kShortestBlock = 128;
+  static constexpr Stored kHalf = 0x3F00;
+
+  static bool reads(const Scales& scales) {
+    return scales.dtype == DType::BFloat16 && !scales.has_zero_points() &&
+           std::int64_t{1} << scales.log_cols >= kShortestBlock;
+  }
+
+  struct Codes {
+    static constexpr std::uint32_t kMask = 0x00F000F0;
+
+    static TW_DEVICE Pairs interleaved(std::uint32_t word) {
+      return {word << 4 & kMask, word & kMask, word >> 4 & kMask, word >> 8 & kMask};
+    }
+    static TW_DEVICE std::uint32_t selector(int index) { return 0x4440 + index; }
+    static TW_DEVICE std::uint32_t pair(std::uint32_t word, std::uint32_t selector) {
+      return ptx::permute_bytes(word, 0, selector) * 0x10010 & kMask;
+    }
+  };
+
+  /// A scale below a half, as those of real weights are, has room for the 2^129.
+  static TW_DEVICE bool are_simple(const Scales& /*scales*/, const Scale (&halves)[2]) {
+    return __all_sync(~0U, Stored(halves[0]) < kHalf && Stored(halves[1]) < kHalf);
+  }
+
+  /// Two stored scales, with a sign bit set if one is not simple.
+  static TW_DEVICE std::uint32_t marked(std::uint32_t two) {
+    return two | (two + (0x8000 - kHalf) * 0x10001);
+  }
+
+  template <bool kSimple>
+  static TW_DEVICE std::uint32_t times(std::uint32_t pair, Scale scale, int index) {
+    if constexpr (kSimple) {
+      using Pair = __nv_bfloat162;
+      const BFloat16 step = reinterpret_cast<const Pair&>(scale).x;
+      const Pair terms =
+          __hmul2_rn(__hmul2_rn(Pair(step, step), Pair(0x1p127F, -8.0F)), Pair(4.0F, 1.0F));
+      const Pair values = ptx::multiply_add(reinterpret_cast<const Pair&>(pair),
+                                            Pair(terms.x, terms.x), Pair(terms.y, terms.y));
+      return reinterpret_cast<const std::uint32_t&>(values);
+    } else {
+      return Int4Decoder::times<true>(pair >> 4 | NibbleCodes<BFloat16>::kOffsetBits * 0x10001,
+                                      scale, index);
+    }
+  }
+};
+
 }  // namespace tilewright::gpu

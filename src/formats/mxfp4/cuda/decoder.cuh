@@ -38,6 +38,17 @@ struct Mxfp4Decoder<BFloat16> {
   }
 };
 
+/// Always the two multiplications, for a loop that cannot afford to ask.
+struct BranchlessMxfp4Decoder : Mxfp4Decoder<BFloat16> {
+  static TW_DEVICE Scale scale(Stored byte) { return __float_as_uint(mxfp4::decode_scale(byte)); }
+
+  template <bool kSimple>
+  static TW_DEVICE std::uint32_t times(std::uint32_t pair, Scale scale, int /*index*/) {
+    return multiply_pair(multiply_pair(pair, BFloat16(Codes::kShortfall)),
+                         reinterpret_cast<const __nv_bfloat162&>(scale).y);
+  }
+};
+
 /// float16 has a seventh of that range.
 template <>
 struct Mxfp4Decoder<Half> {

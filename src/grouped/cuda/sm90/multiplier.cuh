@@ -3,11 +3,13 @@
 
 #include "device/ptx/wgmma.cuh"
 #include "grouped/cuda/kernel.cuh"
+#include "grouped/cuda/sm90/twin_slice.cuh"
 
 namespace tilewright::gpu::grouped {
 
 template <>
 struct Multiplier<GemmFamily::Wgmma> {
+  using Twin = TwinSlice;
   static constexpr int kUnrolled = 8;
 
   // Five warpgroups start with 96 registers a thread.

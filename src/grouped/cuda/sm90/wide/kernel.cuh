@@ -8,21 +8,21 @@
 #include "device/launch.cuh"
 #include "device/ptx/wgmma_wide.cuh"
 #include "formats/cuda/decoders.cuh"
+#include "grouped/cuda/epilogue.cuh"
 #include "grouped/cuda/quantized_weights.cuh"
-#include "grouped/cuda/sm90/wide/staged_store.cuh"
 #include "grouped/cuda/sm90/wide/token_ring.cuh"
 
 namespace tilewright::gpu::grouped {
 
-template <class Weights, int kVariant>
+/// All the scales must be simple for the weights' decoder.
+template <class Weights>
 class WideCta {
  public:
-  TW_DEVICE WideCta(const Params& params, const StagedOutput& output, std::byte* shared)
+  TW_DEVICE WideCta(const Params& params, std::byte* shared)
       : params_(params),
-        output_(output),
         shared_(shared),
         memory_(params, shared),
-        tokens_(ptx::shared_address(shared + GroupedGeometry::kControlBytes),
+        tokens_(ptx::shared_address(shared + WideGeometry::kBarriersAt),
                 ptx::shared_address(weight_rows(params.stages, 0)),
                 params.tiling.tokens * kSwizzleBytes, params.token_stages) {}
 
@@ -38,8 +38,7 @@ class WideCta {
 
   /// A warp for each consumer's weights, and one for the tokens. All four search the groups.
   TW_DEVICE void produce(int warp) {
-    Scheduler<kBoxTokens, WideGeometry::kCluster> scheduler(params_.problem.groups, params_.tiling,
-                                                            memory_.window());
+    Scheduler<kBoxTokens, true> scheduler(params_.problem.groups, params_.tiling, memory_.window());
     for (unsigned count = 0;; ++count) {
       const Tile tile = scheduler.next(warp, count == 0);
       const TileSource source{params_.problem.products[tile.product],
@@ -64,18 +63,21 @@ class WideCta {
       const Tile& tile = tile_info.tile;
       // The shuffle tells the compiler that a warp branches as one.
       const int tokens = __shfl_sync(~0U, tile.tokens, 0);
-      if (tokens == 0) return StagedStore<T>::drain();
+      if (tokens == 0) return;
 
       Sums sums = {};
       multiply(sums, tile, WideGeometry::width_index(tokens), warp);
       if (params_.experiment & 1) continue;
       ptx::pin(warp);
-      finish(sums, tile_info, warp);
+      Epilogue<T>(memory_.epilogue_buffers(), warp, role_of(warp / 4))
+          .finish_tile(params_.problem.products[tile.product], tile_info,
+                       params_.store_paths[tile.product], sums, Weights::kDeferredScale);
     }
   }
 
  private:
   using T = typename Weights::Element;
+  using Reader = typename Weights::Reader;
   static constexpr int kValues = WideGeometry::kMostTokens / 2;
   using Sums = float[1][kValues];
   static constexpr int kConsumers = WideGeometry::kConsumers;
@@ -87,7 +89,7 @@ class WideCta {
 
   TW_DEVICE std::byte* weight_rows(int stage, int consumer) const {
     constexpr int kBytes = GroupedGeometry::kRows * decltype(memory_)::kGeometry.row_bytes;
-    return shared_ + WideGeometry::kControlBytes + (kConsumers * stage + consumer) * kBytes;
+    return shared_ + WideGeometry::kFixedBytes + (kConsumers * stage + consumer) * kBytes;
   }
 
   TW_DEVICE void load_weights(const TileSource& source, int consumer) {
@@ -124,120 +126,73 @@ class WideCta {
     }
   }
 
-  // It returns once the batch before has ended. Only this depends on the tile's width.
-  template <int kCount>
-  TW_DEVICE void issue(Sums& sums, std::uint32_t (&fragments)[kCount][4], int first_step,
-                       int width_index) const {
-    const std::uint64_t tokens = ptx::operand_descriptor(tokens_.address()) + 2 * first_step;
-    ptx::pin_registers(fragments);
-    const auto issue_as = [&]<int kIndex>(Constant<kIndex>) {
-      ptx::wgmma_fence();
-#pragma unroll
-      for (int step = 0; step < kCount; ++step) {
-        ptx::wide_wgmma_from_registers<T, WideGeometry::width(kIndex) / 2>(sums[0], fragments[step],
-                                                                           tokens + 2 * step);
-      }
-      ptx::wgmma_commit();
-      ptx::wgmma_wait<1>();
-    };
-    if constexpr (kVariant > 0) {
-      issue_as(Constant<6>{});
-    } else {
-      bisect<0, WideGeometry::kWidthCount>(width_index, issue_as);
-    }
-  }
-
-  template <int kFirst, int kEnd, class Body>
-  static TW_DEVICE void bisect(int index, const Body& body) {
-    constexpr int kMiddle = (kFirst + kEnd) / 2;
-    if constexpr (kMiddle == kFirst) {
-      body(Constant<kFirst>{});
-    } else if (index < kMiddle) {
-      bisect<kFirst, kMiddle>(index, body);
-    } else {
-      bisect<kMiddle, kEnd>(index, body);
-    }
-  }
-
-  // The tensor cores always have a batch in hand while the next is decoded, from block to block.
+  // The tensor cores have a batch in hand while the next is decoded, from block to block.
   TW_DEVICE void multiply(Sums& sums, const Tile& tile, int width_index, int warp) {
     const LoadPlan& loads = params_.loads[tile.product];
-    const Scales& scheme = params_.problem.products[0].b;
-    const typename Weights::Reader reader(
-        {scheme, params_.problem.products[tile.product], loads, tile, role_of(warp / 4), warp % 4});
-    const int lane = lane_index(), first = loads.first_block(), end = first + loads.blocks;
+    const Reader reader({params_.problem.products[0].b, params_.problem.products[tile.product],
+                         loads, tile, role_of(warp / 4), warp % 4});
+    const int first = loads.first_block(), end = first + loads.blocks;
     float row_scales[] = {1, 1};
-    int block = first;
-    std::uint32_t atom[4][4];
-    const auto multiply_batch = [&](unsigned batch, Fragments& fragments) {
-      if constexpr (kVariant == 2) {
-#pragma unroll
-        for (int i = 0; i < 8; ++i) atom[batch % 2 * 2 + i / 4][i % 4] = fragments[i / 4][i % 4];
-        if (batch % 2 == 0) return;
-        tokens_.wait_full();
-        issue(sums, atom, 0, width_index);
-        tokens_.release_previous(lane, batch > 1 || block > first);
-        tokens_.advance();
-        return;
-      }
-      if (batch % 2 == 0) tokens_.wait_full();
-      issue(sums, fragments, batch % 2 * kSteps, width_index);
-      if (batch % 2 == 0) tokens_.release_previous(lane, batch > 0 || block > first);
-      if (batch % 2 == 1) tokens_.advance();
+    const auto keep_scales = [&](const float (&scales)[2]) {
+      row_scales[0] = scales[0], row_scales[1] = scales[1];
     };
-    constexpr int kUnrolled = kVariant > 0 ? 4 : 2;
+    int block = first;
     ptx::pin_registers(sums);
     ptx::wgmma_fence();
 #pragma unroll 1
     do {
       weights_.wait_full();
-      const std::byte* rows = weight_rows(weights_.stage(), warp / 4);
-      if constexpr (Weights::kScalesSums) {
-        reader.template for_each_batch<kUnrolled, 0, true>(
-            rows, block, multiply_batch, [&](const float (&scales)[2]) {
-              row_scales[0] = scales[0], row_scales[1] = scales[1];
-            });
-      } else {
-        reader.template for_each_batch_of_any_scales<kUnrolled>(scheme, rows, block,
-                                                                multiply_batch);
-      }
+      // Only two warps share a scheduler, so a branch for each batch would idle the tensor cores.
+      // With a loop for each width, ptxas makes every wgmma wait for the one before.
+      with_constant<WideGeometry::kWidthCount>(width_index, [&]<int kIndex>(Constant<kIndex>) {
+        reader.template for_each_batch<2 * Weights::kAtoms, 0, true>(
+            weight_rows(weights_.stage(), warp / 4), block,
+            [&](unsigned batch, Fragments& fragments) {
+              multiply_batch<WideGeometry::width(kIndex)>(sums, fragments, batch, block == first);
+            },
+            keep_scales);
+      });
       weights_.release();
     } while (++block < end);
     ptx::wgmma_wait<0>();
     ptx::pin_registers(sums);
-    tokens_.release_previous(lane);
+    tokens_.release_previous(lane_);
 #pragma unroll
     for (int i = 0; i < kValues; ++i) sums[0][i] *= row_scales[i / 2 % 2];
   }
 
-  TW_DEVICE void finish(Sums& sums, const TileInfo& tile_info, int warp) const {
-    const Tile& tile = tile_info.tile;
-    const GroupedProduct& product = params_.problem.products[tile.product];
-    const Role role = role_of(warp / 4);
-    std::byte* const buffers = weight_rows(params_.stages, 0) +
-                               params_.token_stages * params_.tiling.tokens * kSwizzleBytes;
-    const int stored = StagedStore<T>(output_, buffers, warp)
-                           .store(tile, role.first_col(tile, false), sums[0],
-                                  tile_info.scale(product, Weights::kDeferredScale));
-    Epilogue<T>(buffers, warp, role)
-        .finish_tile(product, tile_info, params_.store_paths[tile.product], sums,
-                     Weights::kDeferredScale, stored);
+  // It returns once the batch before has ended.
+  template <int kWidth>
+  TW_DEVICE void multiply_batch(Sums& sums, Fragments& fragments, unsigned batch,
+                                bool starts_tile) {
+    const bool starts_atom = batch % 2 == 0;
+    if (starts_atom) tokens_.wait_full();
+    const std::uint64_t tokens = ptx::operand_descriptor(tokens_.address());
+    ptx::pin_registers(fragments);
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      ptx::wide_wgmma_from_registers<T, kWidth / 2>(sums[0], fragments[step],
+                                                    tokens + 2 * (batch % 2 * kSteps + step));
+    }
+    ptx::wgmma_commit();
+    ptx::wgmma_wait<1>();
+    starts_atom ? tokens_.release_previous(lane_, batch > 0 || !starts_tile) : tokens_.advance();
   }
 
   const Params& params_;
-  const StagedOutput& output_;
   std::byte* shared_;
   SharedMemory<GemmFamily::Wgmma, Weights> memory_;
   Pipeline weights_ = memory_.pipeline();
   TokenRing tokens_;
+  int lane_ = ptx::fresh_lane();
 };
 
-template <class Weights, int kVariant>
+template <class Weights>
 __global__ void __launch_bounds__(WideGeometry::kThreads, 1)
-    wide_grouped_kernel(const __grid_constant__ Params params,
-                        const __grid_constant__ StagedOutput output) {
+    wide_grouped_kernel(const __grid_constant__ Params params) {
   const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);
-  WideCta<Weights, kVariant> cta(params, output, ptx::swizzled_shared);
+  WideCta<Weights> cta(params, ptx::swizzled_shared);
   cta.start(warp);
   if (warp >= 4 * WideGeometry::kConsumers) {
     ptx::shrink_registers<56>();
@@ -246,38 +201,6 @@ __global__ void __launch_bounds__(WideGeometry::kThreads, 1)
     ptx::grow_registers<224>();
     cta.consume(warp);
   }
-}
-
-inline StagedOutput stage_output(const Launch& request, const Params& params) {
-  const GemmProblem& gemm = request.problem.products[0].gemm;
-  const int tokens = request.plan.staged_tokens;
-  if (tokens == 0 || params.store_paths[0] != StorePath::Direct) return {};
-  return {sm90::make_tensor_map(gemm.out, sm90::MapElement::Bits16, request.problem.groups.capacity,
-                                gemm.n, 1, 1, StagedOutput::kBoxTokens),
-          tokens};
-}
-
-template <class Decoder, int kVariant = 0>
-void launch_wide_with(const Launch& request) {
-  using Weights = QuantizedWeights<Decoder, WideGeometry::kAtoms, false>;
-  Params params = make_params(request, SharedMemory<GemmFamily::Wgmma, Weights>::kGeometry);
-  map_operands<Weights>(params);
-  constexpr unsigned kCluster = WideGeometry::kCluster;
-  const unsigned clusters = count_ctas(request, params, request.target.sm_count / kCluster);
-  launch<wide_grouped_kernel<Weights, kVariant>>(
-      {dim3(clusters * kCluster, request.plan.slices), WideGeometry::kThreads,
-       request.plan.shared_bytes, kCluster},
-      request.stream, params, stage_output(request, params));
-}
-
-template <QuantizedFormat kFormat>
-void launch_wide(const Launch& request) {
-  if constexpr (kFormat == QuantizedFormat::Nvfp4) {
-    using Decoder = DecoderOf<kFormat, BFloat16>;
-    if (experiment() >> 8 == 2) return launch_wide_with<Decoder, 2>(request);
-    if (experiment() >> 8 == 1) return launch_wide_with<Decoder, 1>(request);
-  }
-  launch_wide_with<DecoderOf<kFormat, BFloat16>>(request);
 }
 
 }  // namespace tilewright::gpu::grouped
