@@ -99,3 +99,17 @@ def test_tf32_stages_neither_side_of_a_large_product_with_one_mn_major(tier, mod
     a, b = (tw.ones(shape, dtype=mode.dtype, device="cuda") for shape in [(256, 4096), (4096,) * 2])
     assert (tw.matmul(a, b, precision=mode.precision).to_numpy() == 4096).all()
     assert "staged" not in tw.last_kernel().name
+
+
+@both_widths
+@pytest.mark.parametrize("layout", ["contiguous", "misaligned", "padded"])
+def test_rows_of_results_that_start_and_end_anywhere_in_a_sector(tier, mode, layout):
+    for shape in [(35, 3, 2), (131, 17, 5), (70, 129, 1), (130, 254, 9)]:
+        check_matmul(tier, mode, shape, ("contiguous", "contiguous", layout), every_plan=True)
+
+
+@engines(("sm90",), (TF32,))
+def test_tf32_stores_a_swapped_product_by_columns(tier, mode):
+    check_linear(
+        tier, mode, (261, 140, 40), ("padded", "padded_transposed", "misaligned"), every_plan=True
+    )

@@ -21,6 +21,8 @@ Launcher launcher_for(const GemmPlan& plan, DType dtype) {
       return std::array{simt::launch_tiled<DType::Float32>, simt::launch_tiled<DType::Float16>,
                         simt::launch_tiled<DType::BFloat16>,
                         simt::launch_tiled<DType::Float64>}[static_cast<int>(dtype)];
+    case GemmFamily::DirectMma:
+      return sm80::launch_direct;
     case GemmFamily::Mma:
       return std::array{sm80::launch_tiled<Fp16>, sm80::launch_tiled<Bf16>,
                         sm80::launch_tiled<Tf32>, sm80::launch_tiled<Tf32x3>,

@@ -43,9 +43,10 @@ void launch_tiled(const GemmLaunch& launch);
 }  // namespace simt
 
 namespace sm80 {
+void launch_direct(const GemmLaunch& launch);
 template <Arithmetic kArithmetic>
 void launch_tiled(const GemmLaunch& launch);
-}
+}  // namespace sm80
 
 namespace sm90 {
 template <Arithmetic kArithmetic>

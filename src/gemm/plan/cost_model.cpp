@@ -37,6 +37,7 @@ constexpr double kAlignedValue = 5.5;
 constexpr double kOffSectorValue = 12;
 constexpr double kMisalignedValue = 50;
 constexpr double kSwappedValue = 82;
+constexpr double kColumnValue = 25;
 constexpr double kPartialValue = 36;
 
 // The time that one SM spends on one tile.
@@ -48,6 +49,10 @@ struct TileCost {
 
 double epilogue_per_value(const GemmPlan& plan, const GemmShape& shape) {
   if (plan.cluster_k > 1) return kPerSummedValue * (shape.is_plain() ? 1 : 2);
+  if (plan.swapped && plan.family == GemmFamily::Wgmma && plan.arithmetic == Arithmetic::Tf32 &&
+      !kWgmmaTiles[plan.tile].ping_pong && (plan.splits > 1 || shape.is_plain())) {
+    return kColumnValue;
+  }
   if (plan.splits > 1) return kPartialValue + (plan.swapped ? kSwappedValue : kAlignedValue);
   double cycles = plan.swapped                      ? kSwappedValue
                   : !shape.out.aligned_rows         ? kMisalignedValue
@@ -213,6 +218,20 @@ double fp64_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Targe
   return per_sm * overlap(busy, loads) + rounds * (kStart + kPerResult * area);
 }
 
+// Each of the direct kernel's warps has a tile, and waits for every block of it.
+double direct_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
+  constexpr double kWarpTile = 100;
+  constexpr double kWarpBlock = 60;
+  constexpr double kWarpStart = 3000;
+  constexpr double kWarpWait = 600;
+
+  const double share = static_cast<double>(count_ctas(plan, shape)) / target.sm_count;
+  const auto blocks = static_cast<double>(ceil_div(shape.k, DirectMmaTile::kBlockK));
+  const double rounds = std::max(1.0, share / DirectMmaTile::kResidentWarps);
+  return overlap(share * (kWarpTile + blocks * kWarpBlock),
+                 rounds * (kWarpStart + blocks * kWarpWait));
+}
+
 }  // namespace
 
 std::int64_t count_ctas(const GemmPlan& plan, const GemmShape& shape) {
@@ -242,6 +261,8 @@ double staging_cycles(const GemmPlan& plan, const Target& target) {
 double estimate_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
   if (plan.family == GemmFamily::Fma) return fma_cycles(plan, shape, target);
   if (plan.family == GemmFamily::Direct) return direct_cycles(plan, shape, target);
+  if (plan.family == GemmFamily::DirectMma)
+    return overlap(direct_mma_cycles(plan, shape, target), memory_cycles(shape, target));
   const bool is_nonpersistent = plan.family == GemmFamily::NonPersistent;
   const bool is_fp64 = plan.arithmetic == Arithmetic::Fp64;
   const double on_sms = is_nonpersistent ? nonpersistent_cycles(plan, shape, target)

@@ -18,6 +18,7 @@ KernelInfo family_info(const GemmPlan& plan, DType dtype) {
     case GemmFamily::Wgmma:
     case GemmFamily::NonPersistent:
       return {"wgmma_" + tensor_name, Tier::Sm90, tensor_type};
+    case GemmFamily::DirectMma:
     case GemmFamily::Mma:
       return {"mma_" + tensor_name, Tier::Sm80, tensor_type};
     case GemmFamily::Fma:
@@ -41,6 +42,7 @@ KernelInfo describe(const GemmPlan& plan, const GemmShape& shape) {
   if (plan.cluster_m * plan.cluster_n > 1)
     name += concat("_c", plan.cluster_m, 'x', plan.cluster_n);
   if (plan.family == GemmFamily::Direct && plan.tile_n > 1) name += "_vec4";
+  if (plan.family == GemmFamily::DirectMma) name += "_direct";
   if (plan.family == GemmFamily::NonPersistent) name += "_nonpersistent";
   if (plan.stores_from_registers) name += "_regstore";
   if (plan.cluster_k > 1) name += concat("_k", plan.cluster_k);

@@ -72,7 +72,7 @@ void list_persistent(const Candidates& candidates) {
 std::optional<OperandPlan> plan_in_place(const MatrixLayout& layout) {
   if (!layout.has_unit_stride) return std::nullopt;
   return OperandPlan{
-      .major = layout.along_rows ? Major::K : Major::MN,
+      .major = layout.major(),
       .realigned = !(layout.along_rows ? layout.aligned_rows : layout.aligned_columns)};
 }
 

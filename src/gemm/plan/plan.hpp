@@ -17,7 +17,8 @@ enum class GemmFamily : std::uint8_t {
   Mma,
   Wgmma,
   NonPersistent,
-  Tcgen05
+  Tcgen05,
+  DirectMma
 };
 
 /// How a tensor-core kernel reads an operand: in place, or from an aligned copy in scratch.

@@ -86,9 +86,6 @@ void list_fp64_mma(const Candidates& candidates) {
   const GemmShape& shape = candidates.shape;
   const Target& target = candidates.target;
   if (!target.has_fp64_mma()) return;
-  const auto in_place = [](const MatrixLayout& layout) {
-    return OperandPlan{layout.along_rows ? Major::K : Major::MN};
-  };
   for (int index = 0; index < std::ssize(kMmaTiles); ++index) {
     const MmaTile& tile = kMmaTiles[index];
     if (!tile.fits(Arithmetic::Fp64) || (shape.gated && !can_gate(tile.warp_cols()))) continue;
@@ -102,11 +99,27 @@ void list_fp64_mma(const Candidates& candidates) {
                         .tile_m = tile.m,
                         .tile_n = tile.n,
                         .stages = stages,
-                        .a = in_place(shape.a),
-                        .b = in_place(shape.b),
+                        .a = {shape.a.major()},
+                        .b = {shape.b.major()},
                         .shared_bytes = static_cast<std::size_t>(stages) * tile.stage_bytes()};
     candidates.add_tiled(plan, kBlockK, resident);
   }
+}
+
+void list_direct_mma(const Candidates& candidates) {
+  const GemmShape& shape = candidates.shape;
+  const Arithmetic arithmetic = arithmetic_of(shape);
+  if (arithmetic > Arithmetic::Tf32 || !shape.is_plain() || !shape.a.has_unit_stride ||
+      !shape.b.has_unit_stride || !shape.out.has_unit_stride || !shape.out.along_rows) {
+    return;
+  }
+  candidates.add_split({.family = GemmFamily::DirectMma,
+                        .arithmetic = arithmetic,
+                        .tile_m = DirectMmaTile::kSide,
+                        .tile_n = DirectMmaTile::kSide,
+                        .a = {shape.a.major()},
+                        .b = {shape.b.major()}},
+                       1, DirectMmaTile::kBlockK);
 }
 
 void list_blas(const Candidates& candidates) { candidates.add({.family = GemmFamily::Blas}); }
@@ -128,6 +141,12 @@ bool may_skip_tiles(const GemmPlan& tiled, const GemmShape& shape) {
   return tiled.stages > 0 && tiled.family != GemmFamily::Tcgen05 && shape.batch > 1 &&
          shape.k <= 512 &&
          (tiled.family == GemmFamily::Fma || shape.batch >= kManyMatrices || shape.k <= 4);
+}
+
+bool may_skip_stages(const GemmPlan& tiled, const GemmShape& shape) {
+  return (tiled.family == GemmFamily::Mma || tiled.family == GemmFamily::Wgmma ||
+          tiled.family == GemmFamily::NonPersistent) &&
+         shape.batch > 1 && shape.k <= 512;
 }
 
 bool counts_in_32_bits(const GemmShape& shape) {
@@ -158,6 +177,13 @@ bool suits_tcgen05(const GemmShape& shape) {
          (!shape.has_c() || (shape.c.aligned_rows && batched(shape.c)));
 }
 
+// Tiles are narrow only in n, so a small m has to go there. And TF32 can be MN-major only in a.
+bool may_gain_by_swapping(const GemmShape& shape) {
+  const bool avoids_staging = shape.precision == Precision::Tf32 && shape.a.aligned_rows &&
+                              !shape.b.aligned_rows && shape.b.aligned_columns && shape.n >= 64;
+  return !shape.gated && shape.m != 1 && (shape.m < shape.n || shape.n == 1 || avoids_staging);
+}
+
 struct KernelEntry {
   Tier tier;
   bool (*supports)(const GemmShape&);
@@ -166,7 +192,7 @@ struct KernelEntry {
 };
 
 // The kernel table. The first entry that the target allows, and that has a plan, is taken. For
-// a batch, the direct kernel may then compete with it.
+// a batch, the direct kernels may then compete with it.
 constexpr std::array kKernels = {
     KernelEntry{Tier::Cpu, always, list_blas, false},
     KernelEntry{Tier::Simt, is_too_small_to_share, list_direct, false},
@@ -186,13 +212,12 @@ GemmPlan plan_gemm(const GemmShape& shape, const Target& target, std::size_t ran
   for (const KernelEntry& entry : kKernels) {
     if (!target.allows(entry.tier) || !entry.supports(shape)) continue;
     entry.list({shape, false, target, found});
-    // Tiles are narrow only in n, so a small m has to go there.
-    if (entry.may_swap && !shape.gated && (shape.m < shape.n || shape.n == 1) && shape.m != 1) {
-      entry.list({shape, true, target, found});
-    }
+    if (entry.may_swap && may_gain_by_swapping(shape)) entry.list({shape, true, target, found});
     if (!found.empty()) break;
   }
-  if (may_skip_tiles(found.front().plan, shape)) list_direct({shape, false, target, found});
+  const GemmPlan first = found.front().plan;
+  if (may_skip_tiles(first, shape)) list_direct({shape, false, target, found});
+  if (may_skip_stages(first, shape)) list_direct_mma({shape, false, target, found});
   if (rank == 0) return std::ranges::min_element(found, {}, &Candidates::Scored::cycles)->plan;
   std::ranges::stable_sort(found, {}, &Candidates::Scored::cycles);
   return found[std::min(rank, found.size() - 1)].plan;

@@ -32,6 +32,8 @@ struct MatrixLayout {
   bool has_unit_stride = true;            ///< along them, and a pitch below kLongestPitch
   bool small_with_gaps = false;           ///< see is_small_with_gaps
 
+  Major major() const { return along_rows ? Major::K : Major::MN; }
+
   MatrixLayout transposed() const {
     return {aligned_columns, aligned_rows,    !along_rows,    distinct,
             pitch_alignment, has_unit_stride, small_with_gaps};
@@ -67,7 +69,10 @@ struct GemmShape {
               (matrix.inner_stride == 0 ? 1 : problem.inner_batch),
           alignment_of(reinterpret_cast<std::intptr_t>(matrix.data) | pitch * size_of(dtype)),
           (along_rows ? matrix.col_stride : matrix.row_stride) == 1 &&
-              pitch >= (along_rows ? cols : rows) && pitch < kLongestPitch,
+              pitch >= (along_rows ? cols
+                        : cols > 1 ? rows
+                                   : 0) &&
+              pitch < kLongestPitch,
           is_small_with_gaps(matrix, problem.inner_batch, rows, cols, dtype)};
     };
     const Matrix& bias = problem.epilogue.bias;

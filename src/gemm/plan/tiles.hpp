@@ -97,9 +97,16 @@ struct NonPersistentTile {
 };
 
 inline constexpr std::array kNonPersistentTiles = {
-    NonPersistentTile{64, 32, 6, 3},   NonPersistentTile{64, 64, 5, 2},
-    NonPersistentTile{64, 128, 4, 2},  NonPersistentTile{128, 32, 4, 2},
-    NonPersistentTile{128, 128, 3, 2},
+    NonPersistentTile{64, 32, 6, 3},  NonPersistentTile{64, 64, 5, 2},
+    NonPersistentTile{64, 128, 4, 2}, NonPersistentTile{128, 32, 4, 2},
+    NonPersistentTile{128, 64, 4, 2}, NonPersistentTile{128, 128, 3, 2},
+};
+
+/// What one warp of the direct tensor-core kernel multiplies.
+struct DirectMmaTile {
+  static constexpr int kSide = 32;
+  static constexpr int kBlockK = 16;
+  static constexpr int kResidentWarps = 20;
 };
 
 struct MmaTile {

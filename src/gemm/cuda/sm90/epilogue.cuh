@@ -1,6 +1,7 @@
 // The persistent kernel's epilogue: TMA stores, which run on while the next tile is multiplied.
 #pragma once
 
+#include "device/ptx/global.cuh"
 #include "device/ptx/tma.cuh"
 #include "device/sm90/tensor_map.hpp"
 #include "gemm/cuda/dispatch.cuh"
@@ -20,7 +21,8 @@ constexpr EpilogueSteps direct_steps(Arithmetic arithmetic) {
 struct Output {
   CUtensorMap maps[GemmProblem::kMostResults];
   bool by_tma;
-  bool direct;  ///< by TMA, in the inputs' type, with only direct_steps
+  bool direct;      ///< by TMA, in the inputs' type, with only direct_steps
+  bool by_columns;  ///< plain float32 whose columns are contiguous
   StoreOrder order;
 };
 
@@ -35,6 +37,8 @@ inline Output make_output(const GemmLaunch& launch) {
                            tile_cols * bytes >= kSwizzleBytes && problem.n * bytes % 16 == 0;
   output.direct = can_use_tma && problem.out_dtype == problem.dtype &&
                   includes(direct_steps(launch.plan.arithmetic), problem.steps());
+  output.by_columns = problem.out_dtype == DType::Float32 && problem.out.row_stride == 1 &&
+                      includes(EpilogueSteps::Bias, problem.steps());
   output.by_tma = output.direct || (can_use_tma && tile_cols * bytes % kSwizzleBytes == 0);
   for (int index = 0; output.by_tma && index < problem.results(); ++index) {
     output.maps[index] = make_tensor_map(
@@ -116,6 +120,27 @@ TW_DEVICE void store_directly(const float (&sums)[kRowBlocks][kValues], const Co
   }
 }
 
+/// Stores a row block of a swapped product. Eight lanes fill a sector of a float32 column, so it
+/// needs no box.
+template <int kValues>
+TW_DEVICE void store_by_columns(const GemmProblem& problem, const float (&sums)[kValues],
+                                const Corner& corner) {
+  const int lane = static_cast<int>(ptx::fresh_lane());
+  const int row = corner.row + lane / 4, col = corner.col + lane % 4 * 2;
+  const int rows = static_cast<int>(problem.m) - row, cols = static_cast<int>(problem.n) - col;
+  float* out = element_at<float>(problem.out, {corner.outer, corner.inner, row, col});
+#pragma unroll
+  for (int i = 0; i < kValues / 2; ++i) {
+    const int j = i / 2, e = i % 2;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      ptx::store_if(8 * h < rows && 8 * j + e < cols, out + 8 * h,
+                    __float_as_uint(sums[4 * j + 2 * h + e]));
+    }
+    ptx::advance(out, (e == 0 ? 1 : 7) * sizeof(float) * problem.out.col_stride);
+  }
+}
+
 /// Stores a consumer warp's part of a tile. With one warp to a scheduler, nothing hides the
 /// branches of the general loop, and a short K cannot hide the loop. So the commonest cases are
 /// unrolled.
@@ -141,6 +166,9 @@ TW_DEVICE void finish_tile(const GemmProblem& problem, const Output& output,
                                                      boxes);
           });
     }
+  }
+  if constexpr (kArithmetic == Arithmetic::Tf32 && kRowBlocks == 1) {
+    if (output.by_columns) return store_by_columns(problem, sums[0], corner);
   }
   finish_fragments<T>(problem, sums, corner, kWgmmaM, boxes);
 }

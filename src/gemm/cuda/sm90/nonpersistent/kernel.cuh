@@ -13,6 +13,7 @@
 #include "gemm/cuda/sm90/cluster_reduction.cuh"
 #include "gemm/cuda/sm90/main_loop.cuh"
 #include "gemm/cuda/sm90/nonpersistent/loader.cuh"
+#include "gemm/cuda/sm90/nonpersistent/sector_store.cuh"
 #include "gemm/cuda/sm90/nonpersistent/tf32_loader.cuh"
 
 namespace tilewright::gpu::sm90::nonpersistent {
@@ -29,8 +30,10 @@ struct Params {
   int stage_bytes;
   int reduction_buffer;  ///< its place in shared memory
   int cluster;
+  bool fences;
   bool batched;
   bool stores_from_registers;
+  bool stores_sectors;
   bool starts_from_bias;
   StoreOrder order;
   RegisterStore register_store;
@@ -92,6 +95,12 @@ class Cta {
       cluster.add_up(sums[0], [&](int warp, int index, float4 fragment) {
         params_.register_store.template finish<T>(problem, corner_of(warp, index), fragment);
       });
+    } else if (params_.stores_sectors) {
+      const SectorStore<T, kM, kN> results(shared_, problem, tile_);
+      __syncthreads();  // they take the stages' place
+      results.put(sums[0], corner.row - tile_.row, corner.col - tile_.col);
+      __syncthreads();
+      results.send();
     } else {
       __syncthreads();  // the boxes take the stages' place
       WarpBox box{shared_ + warp_ * kBoxBytes, problem, params_.order};
@@ -138,9 +147,14 @@ class Cta {
     Loader<kM> a(params_.a, {a_, tile_.row, first_block, k_left}, stages_, 0);
     Loader<kN> b(params_.b, {b_, tile_.col, first_block, k_left}, stages_, kM * kSwizzleBytes);
     const auto fill = [&](int stage, int blocks_ahead) {
-      if (blocks_ahead * kBlockK < k_left) {
-        a.load_next(stage);
-        b.load_next(stage);
+      // Whole chunks take a third of the instructions. They will do until 16 bytes from the end.
+      const int k_from_there = k_left - blocks_ahead * kBlockK;
+      if (k_from_there >= kBlockK + 16 / int{sizeof(T)}) {
+        a.load_interior(stage);
+        b.load_interior(stage);
+      } else if (k_from_there > 0) {
+        a.load_ragged(stage);
+        b.load_ragged(stage);
       }
       ptx::commit_copies();
     };
@@ -167,7 +181,7 @@ class Cta {
         a.realign(stage, k_left);
         b.realign(stage, k_left);
       }
-      ptx::fence_async_proxy();
+      if (params_.fences) ptx::fence_async_proxy();
       __syncthreads();
       ptx::pin_registers(sums);
       const unsigned offset = kIsTf32 ? 0 : stage / 16U;
@@ -217,8 +231,10 @@ inline Params make_params(const GemmLaunch& launch, dim3 grid) {
       layout.stage_bytes,
       layout.reduction_buffer,
       plan.cluster_k,
+      std::getenv("TW_NO_FENCE") == nullptr,
       problem.batch() > 1 || plan.splits > 1,
       plan.stores_from_registers && register_store.is_plain(),
+      can_store_sectors(problem),
       problem.epilogue.bias.data != nullptr && plan.cluster_k == 1,
       store_order(problem),
       register_store,

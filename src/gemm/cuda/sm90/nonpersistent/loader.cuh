@@ -43,29 +43,20 @@ class PanelLoader {
     ptx::hide(own_, next_);
   }
 
-  /// Starts on the next k-block. What is past the end of a row arrives as zeros. The operand's
-  /// tail is only noted in `tail`.
-  TW_DEVICE void load_next(int stage, std::uint32_t& tail) {
-    const auto copy = [&](std::uint32_t first, int pass_bytes, int ahead) {
-#pragma unroll
-      for (int pass = 0; pass < kPasses; ++pass) {
-        const std::byte* from = source_ + ahead + wide(pass * kSmemRowsPerPass, operand_.pitch);
-        const std::uint32_t to = first + stage + pass * pass_bytes;
-        const int bytes = max(0, min(bytes_left_ - ahead, 16));
-        const bool exists = pass * kSmemRowsPerPass < smem_rows_left_,
-                   is_tail = from == operand_.tail;
-        if (exists && !is_tail) ptx::copy_async(to, from, bytes);
-        if (exists && is_tail) tail = to + bytes;
-      }
-    };
-    copy(own_, kSmemRowsPerPass * kSwizzleBytes, 0);
-    if (is_last_ && shift_ > 0) copy(next_, kSmemRowsPerPass * 16, 16);
-    source_ += operand_.block_step;
-    if (along_k_) {
-      bytes_left_ -= kSwizzleBytes;
-    } else {
-      smem_rows_left_ -= kSwizzleElements;
-    }
+  TW_DEVICE void load_interior(int stage) {
+    load_next(stage, [&](std::uint32_t to, const std::byte* from, bool exists, int bytes) {
+      ptx::copy_whole_async<16>(to, from, exists && bytes > 0);
+    });
+  }
+
+  /// What is past the end of a row arrives as zeros. The operand's tail is only noted in `tail`.
+  TW_DEVICE void load_ragged(int stage, std::uint32_t& tail) {
+    load_next(stage, [&](std::uint32_t to, const std::byte* from, bool exists, int bytes) {
+      bytes = max(0, min(bytes, 16));
+      const bool is_tail = from == operand_.tail;
+      if (exists && !is_tail) ptx::copy_async(to, from, bytes);
+      if (exists && is_tail) tail = to + bytes;
+    });
   }
 
   /// For a whole warp, once its copies have landed. The block's first `k_left` columns exist.
@@ -107,6 +98,27 @@ class PanelLoader {
   static constexpr int kSmemRowsPerPass = NonPersistentTile::kThreads / 8,
                        kPasses = kRows / kSmemRowsPerPass;
 
+  // Calls `copy(to, from, whether the row exists, its bytes from there on)` for the next k-block.
+  template <class Copy>
+  TW_DEVICE void load_next(int stage, Copy&& copy) {
+    const auto each_pass = [&](std::uint32_t first, int pass_bytes, int ahead) {
+#pragma unroll
+      for (int pass = 0; pass < kPasses; ++pass) {
+        copy(first + stage + pass * pass_bytes,
+             source_ + ahead + wide(pass * kSmemRowsPerPass, operand_.pitch),
+             pass * kSmemRowsPerPass < smem_rows_left_, bytes_left_ - ahead);
+      }
+    };
+    each_pass(own_, kSmemRowsPerPass * kSwizzleBytes, 0);
+    if (is_last_ && shift_ > 0) each_pass(next_, kSmemRowsPerPass * 16, 16);
+    source_ += operand_.block_step;
+    if (along_k_) {
+      bytes_left_ -= kSwizzleBytes;
+    } else {
+      smem_rows_left_ -= kSwizzleElements;
+    }
+  }
+
   TW_DEVICE int first_smem_row() const {
     const unsigned lane = threadIdx.x % 32;
     return static_cast<int>(threadIdx.x / 32 + 8 * (along_k_ ? lane / 8 : lane / (kRows / 8)));
@@ -145,12 +157,17 @@ class SideLoader {
             stages + place + kPanelRows * kSwizzleBytes, stages + operand.aside + kPanelRows * 16) {
   }
 
-  TW_DEVICE void load_next(int stage) {
-    upper_.load_next(stage, tail_);
-    if constexpr (kRows > kPanelRows) lower_.load_next(stage, tail_);
+  TW_DEVICE void load_interior(int stage) {
+    upper_.load_interior(stage);
+    if constexpr (kRows > kPanelRows) lower_.load_interior(stage);
   }
 
-  /// Copies the operand's last few bytes, if `load_next` has reached them. cp.async would read no
+  TW_DEVICE void load_ragged(int stage) {
+    upper_.load_ragged(stage, tail_);
+    if constexpr (kRows > kPanelRows) lower_.load_ragged(stage, tail_);
+  }
+
+  /// Copies the operand's last few bytes, if `load_ragged` has reached them. cp.async would read no
   /// further either, but compute-sanitizer charges it with the whole chunk.
   TW_DEVICE void load_tail() {
     if (tail_ == 0) return;

@@ -30,11 +30,15 @@ class Tf32Loader {
     source_ +=
         wide(window.first_row, operand.row_step) + wide(window.first_block, operand.block_step);
     source_ += 16 * chunk() - shift;
-    fetches_overhang_ = shift > 0 && overhang_panel() < kPanels;
 
     const int rows = min(operand.rows - window.first_row, kRows);
     lines_left_ = (along_k_ ? rows : window.k) - line;
     bytes_left_ = 4 * (along_k_ ? window.k : rows) + shift - 16 * chunk();
+    panels_ = along_k_ ? (lines_left_ + kSide - 1) / kSide
+                       : (bytes_left_ + kSwizzleBytes - 1) / kSwizzleBytes;
+    fetches_overhang_ =
+        shift > 0 &&
+        overhang_panel() < (along_k_ ? panels_ : (4 * rows + shift - 1) / kSwizzleBytes);
 
     const std::uint32_t lines = shared + operand.aside + (warp / 2 * 8 + warp % 2) * kLineBytes;
     landing_ = lines + lane / 8 * kLineStep + 16 * chunk();
@@ -45,31 +49,27 @@ class Tf32Loader {
     ptx::hide(values_, in_tile_);
   }
 
-  /// Starts on the next k-block. What is outside the operand arrives as zeros.
-  TW_DEVICE void load_next(int stage) {
+  TW_DEVICE void load_interior(int stage) {
+    load_next(stage, [&](std::uint32_t to, const std::byte* from, int panel, int) {
+      ptx::copy_whole_async<16>(to, from, panel < panels_);
+    });
+  }
+
+  /// What is outside the operand arrives as zeros.
+  TW_DEVICE void load_ragged(int stage) {
     std::uint32_t tail = 0;  // where the operand's tail is due, plus how many of its bytes
-    const auto copy = [&](int panel, int ahead) {
-      const std::byte* from = source_ + ahead + wide(panel * kSide, operand_.row_step);
-      const std::uint32_t to = landing_ + stage + panel * kPanelBytes + ahead;
+    load_next(stage, [&](std::uint32_t to, const std::byte* from, int panel, int ahead) {
       const int wanted = bytes_left_ - ahead - (along_k_ ? 0 : panel * kSwizzleBytes);
       const int bytes = lines_left_ > (along_k_ ? panel * kSide : 0) ? max(0, min(wanted, 16)) : 0;
-      if (from == operand_.tail) {
-        tail = to + bytes;
-      } else {
-        ptx::copy_async(to, from, bytes);
-      }
-    };
-#pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) copy(panel, 0);
-    if (fetches_overhang_) copy(overhang_panel(), kSwizzleBytes - 16 * chunk());
-    if (tail != 0) load_tail(tail - tail % 16, tail % 16);
-
-    source_ += operand_.block_step;
-    if (along_k_) {
-      bytes_left_ -= kSwizzleBytes;
-    } else {
-      lines_left_ -= kSide;
-    }
+      const bool is_tail = from == operand_.tail;
+      if (!is_tail) ptx::copy_async(to, from, bytes);
+      tail = is_tail ? to + bytes : tail;
+    });
+    if (tail == 0) return;
+    // A copy of 16 bytes would read no further, but compute-sanitizer charges it with them all.
+#pragma unroll 1
+    for (unsigned at = 0; at < 16; at += 4)
+      ptx::copy_whole_async<4>(tail - tail % 16 + at, operand_.tail + at, at < tail % 16);
   }
 
   /// Once the warp's copies have landed, and the tile is free.
@@ -99,17 +99,30 @@ class Tf32Loader {
   // Counted from a line's last lane, so that no lane has two copies from one address.
   static TW_DEVICE int overhang_panel() { return 7 - chunk(); }
 
-  // A copy of 16 bytes would read no further, but compute-sanitizer charges it with them all.
-  TW_DEVICE void load_tail(std::uint32_t to, unsigned bytes) const {
-#pragma unroll 1
-    for (unsigned at = 0; at < 16; at += 4)
-      ptx::copy_whole_async<4>(to + at, operand_.tail + at, at < bytes);
+  // Calls `copy(to, from, panel, ahead)` for the next k-block, where `ahead` is the bytes past this
+  // thread's chunk.
+  template <class Copy>
+  TW_DEVICE void load_next(int stage, Copy&& copy) {
+    const auto place = [&](int panel, int ahead) {
+      copy(landing_ + stage + panel * kPanelBytes + ahead,
+           source_ + ahead + wide(panel * kSide, operand_.row_step), panel, ahead);
+    };
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel) place(panel, 0);
+    if (fetches_overhang_) place(overhang_panel(), kSwizzleBytes - 16 * chunk());
+    source_ += operand_.block_step;
+    if (along_k_) {
+      bytes_left_ -= kSwizzleBytes;
+    } else {
+      lines_left_ -= kSide;
+    }
   }
 
   const Operand& operand_;
   const std::byte* source_;
   bool along_k_;
   bool fetches_overhang_;
+  int panels_;      ///< in which its chunk has anything
   int lines_left_;  ///< from this thread's on
   int bytes_left_;  ///< from its chunk on
   std::uint32_t landing_, values_, in_tile_;
