@@ -1,5 +1,5 @@
 // Hopper's main GEMM: one persistent, warp-specialised CTA per SM, in which a producer thread or
-// two for each operand feed a ring of stages by TMA, and one or two consumer warpgroups multiply
+// two for each operand feed a ring of stages by TMA, and up to three consumer warpgroups multiply
 // and store. The producers run ahead into the next tile while the consumers are in their epilogue.
 #pragma once
 
@@ -212,14 +212,14 @@ __global__ void __launch_bounds__(Cta<kArithmetic, kTileIndex>::kThreads, 1)
   // The shuffle tells the compiler that a warp branches as one.
   const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);
 
-  // Three warpgroups start with 168 registers a thread; setmaxnreg hands most of the producers'
-  // over.
+  // The warpgroups start with equal shares of the registers. The producers hand over most of
+  // theirs.
   if (warp < 4) {
-    if constexpr (Roles::kConsumers == 2) ptx::shrink_registers<24>();
+    if constexpr (Roles::kConsumers > 1) ptx::shrink_registers<24>();
     if (ptx::elect_one()) cta.produce(warp);
   } else {
     cta.prepare(warp - 4);
-    if constexpr (Roles::kConsumers == 2) ptx::grow_registers<240>();
+    if constexpr (Roles::kConsumers > 1) ptx::grow_registers<480 / Roles::kConsumers>();
     cta.consume(warp - 4);
   }
 }
