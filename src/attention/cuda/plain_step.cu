@@ -3,11 +3,8 @@
 // block has one head of one sequence, or for a long cache a cluster has. A group of lanes spans a
 // key, and the groups take turns along the cache, from the new token backwards. With programmatic
 // dependent launch, the first tile of the cache is in registers before the query exists.
-#include <cfloat>
-
 #include "attention/cuda/kernels.hpp"
-#include "attention/cuda/load_cached.cuh"
-#include "attention/cuda/warp_merge.cuh"
+#include "attention/cuda/step_tile.cuh"
 #include "device/launch.cuh"
 #include "device/model_element.cuh"
 #include "device/prefetch.cuh"
@@ -15,7 +12,7 @@
 namespace tilewright::gpu {
 namespace {
 
-constexpr int kVector = attn::ShortStepPlan::kVector;
+using namespace step;
 using attn::kPageKeys;
 
 constexpr int kWarps = 8;
@@ -23,9 +20,6 @@ constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kLanes = attn::kLargestPlainHead / kVector;
 constexpr int kCluster = 4;
 static_assert(attn::kMostPlainKeys <= kWarpSize * kPageKeys);
-
-template <class T>
-using HeadVector = Words<kVector * sizeof(T)>;
 
 // A lane's columns of one head's cache. Each lane of a warp knows one page.
 template <class T>
@@ -43,91 +37,23 @@ struct Pages {
   }
 };
 
-template <class T>
-TW_DEVICE float element(const HeadVector<T>& vector, int index) {
-  return reinterpret<Packed<T, kVector>>(vector)[index];
+// From `latest` down to 0, with zeros for positions from `cached` on.
+template <int kGroups, class T>
+TW_DEVICE void load(KvTile<T>& tile, const Pages<T>& pages, int latest, int cached) {
+#pragma unroll
+  for (int i = 0; i < KvTile<T>::kDepth; ++i) {
+    const int position = latest - i * kGroups;
+    const std::int64_t offset = pages.offset_of(position);
+    const bool exists = position >= 0 && position < cached;
+    tile.keys[i] = exists ? load_cached(pages.keys + offset) : HeadVector<T>{};
+    tile.values[i] = exists ? load_cached(pages.values + offset) : HeadVector<T>{};
+  }
 }
-
-// Over the lanes that differ only in the bits from kFrom up to, but without, kTo.
-template <int kFrom, int kTo>
-TW_DEVICE float sum_lanes(float value) {
-#pragma unroll
-  for (int distance = kFrom; distance < kTo; distance *= 2) {
-    value += __shfl_xor_sync(~0U, value, distance);
-  }
-  return value;
-}
-
-// A lane's part of the keys and values at kDepth positions, kGroups apart.
-template <class T, int kGroups>
-struct KvTile {
-  static constexpr int kDepth = 16 / sizeof(T);
-  HeadVector<T> keys[kDepth], values[kDepth];
-
-  /// From `latest` down to 0, with zeros for positions from `cached` on.
-  TW_DEVICE void load(const Pages<T>& pages, int latest, int cached) {
-#pragma unroll
-    for (int i = 0; i < kDepth; ++i) {
-      const int position = latest - i * kGroups;
-      const std::int64_t offset = pages.offset_of(position);
-      const bool exists = position >= 0 && position < cached;
-      keys[i] = exists ? load_cached<HeadVector<T>>(pages.keys + offset) : HeadVector<T>{};
-      values[i] = exists ? load_cached<HeadVector<T>>(pages.values + offset) : HeadVector<T>{};
-    }
-  }
-};
-
-// One warp's online softmax, and its unnormalised output.
-template <class T, int kGroups>
-struct OnlineSoftmax {
-  float row_max = -FLT_MAX;  // not -inf, for the sake of a warp that gets no key
-  float row_sum = 0;
-  float acc[kVector] = {};
-
-  /// The first kDepth keys of a tile that was loaded from `latest`.
-  template <int kDepth>
-  TW_DEVICE void add(const float (&query)[kVector], const KvTile<T, kGroups>& tile, int latest) {
-    float scores[kDepth] = {}, new_max = row_max;
-#pragma unroll
-    for (int i = 0; i < kDepth; ++i) {
-#pragma unroll
-      for (int e = 0; e < kVector; ++e) scores[i] += query[e] * element<T>(tile.keys[i], e);
-      scores[i] = sum_lanes<1, kLanes>(scores[i]);
-      if (latest < i * kGroups) scores[i] = -INFINITY;
-      new_max = fmaxf(new_max, scores[i]);
-    }
-#pragma unroll
-    for (int distance = kLanes; distance < kWarpSize; distance *= 2) {
-      new_max = fmaxf(new_max, __shfl_xor_sync(~0U, new_max, distance));
-    }
-    const float rescale = power_of_two(row_max - new_max);
-    row_max = new_max;
-    row_sum *= rescale;
-#pragma unroll
-    for (float& part : acc) part *= rescale;
-#pragma unroll
-    for (int i = 0; i < kDepth; ++i) {
-      const float weight = power_of_two(scores[i] - row_max);
-      row_sum += weight;
-#pragma unroll
-      for (int e = 0; e < kVector; ++e) acc[e] += weight * element<T>(tile.values[i], e);
-    }
-  }
-
-  template <class Merge>
-  TW_DEVICE void send_to(Merge& merge, int thread) const {
-    typename Merge::Vector of_warp;
-#pragma unroll
-    for (int e = 0; e < kVector; ++e) of_warp[e] = sum_lanes<kLanes, kWarpSize>(acc[e]);
-    merge.contribute(thread / kWarpSize, thread % kWarpSize, of_warp, row_max,
-                     sum_lanes<kLanes, kWarpSize>(row_sum));
-  }
-};
 
 template <class T, int kBlocks>
 __global__ void __launch_bounds__(kThreads, 2)
     plain_step_kernel(const __grid_constant__ attn::Problem problem, float scale_log2) {
-  constexpr int kGroups = kBlocks * kThreads / kLanes, kDepth = KvTile<T, kGroups>::kDepth;
+  constexpr int kGroups = kBlocks * kThreads / kLanes, kDepth = KvTile<T>::kDepth;
   __shared__ SoftmaxMerge<kBlocks, kWarps, kLanes * kVector> merge;
   let_next_kernel_start();
 
@@ -150,8 +76,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
 
   const int cached = in_head ? position : 0;
-  KvTile<T, kGroups> tile;
-  tile.load(pages, position - group, cached);
+  KvTile<T> tile;
+  load<kGroups>(tile, pages, position - group, cached);
 #pragma unroll 1
   for (int latest = position - kDepth * kGroups; latest >= 0; latest -= kGroups) {
     const std::int64_t offset = pages.offset_of(latest - group);
@@ -174,22 +100,16 @@ __global__ void __launch_bounds__(kThreads, 2)
     tile.keys[0] = load_aligned<kVector>(input + width);
     tile.values[0] = load_aligned<kVector>(input + 2 * width);
   }
-  float query[kVector];
+  Floats query = widened<T>(loaded_query);
 #pragma unroll
-  for (int e = 0; e < kVector; ++e) query[e] = element<T>(loaded_query, e) * scale_log2;
+  for (float& value : query.values) value *= scale_log2;
 
-  OnlineSoftmax<T, kGroups> softmax;
+  OnlineSoftmax<T, kLanes, kGroups, false> softmax;
 #pragma unroll 1
   for (int latest = position;;) {
-    if (latest < kDepth / 4 * kGroups) {
-      softmax.template add<kDepth / 4>(query, tile, latest - group);
-    } else if (latest < kDepth / 2 * kGroups) {
-      softmax.template add<kDepth / 2>(query, tile, latest - group);
-    } else {
-      softmax.template add<kDepth>(query, tile, latest - group);
-    }
+    softmax.add(query, tile, latest + 1, group);
     if ((latest -= kDepth * kGroups) < 0) break;
-    tile.load(pages, latest - group, cached);
+    load<kGroups>(tile, pages, latest - group, cached);
   }
   softmax.send_to(merge, thread);
   if (thread < problem.head_size) out[thread] = merge.result(thread);
@@ -216,7 +136,7 @@ void launch_for(const attn::Problem& problem, void* stream) {
 void attend_plain_step(const attn::Problem& problem, const Target& target, void* stream) {
   with_model_type(problem.dtype, [&]<class T>(T) {
     constexpr int kGroups = kThreads / kLanes;
-    const bool outgrows_block = problem.most_keys > KvTile<T, kGroups>::kDepth * kGroups;
+    const bool outgrows_block = problem.most_keys > KvTile<T>::kDepth * kGroups;
     const bool has_room =
         std::int64_t{problem.sequences} * problem.heads * kCluster <= target.sm_count;
     outgrows_block && has_room && target.allows(Tier::Sm90)

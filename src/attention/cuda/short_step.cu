@@ -4,41 +4,15 @@
 // is in registers before the query exists, and few instructions are left for afterwards.
 #include "attention/cuda/head_transform.cuh"
 #include "attention/cuda/kernels.hpp"
-#include "attention/cuda/load_cached.cuh"
-#include "attention/cuda/warp_merge.cuh"
+#include "attention/cuda/step_tile.cuh"
 #include "device/launch.cuh"
 #include "device/prefetch.cuh"
 
 namespace tilewright::gpu {
-namespace short_step {
+namespace step {
 namespace {
 
 using Plan = attn::ShortStepPlan;
-constexpr int kVector = Plan::kVector;
-using Floats = Packed<float, kVector>;
-
-// kVector neighbouring elements of a head, as they were loaded.
-template <class T>
-using HeadVector = Words<kVector * sizeof(T)>;
-
-// Pinned, or the whole tile would be widened ahead of the branches that use it, and spill.
-template <class T>
-TW_DEVICE Floats widened(HeadVector<T> vector) {
-#pragma unroll
-  for (std::uint32_t& word : vector.values) ptx::pin(word);
-  const auto x = reinterpret<Packed<T, kVector>>(vector);
-  return {x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]};
-}
-
-// Over the lanes that differ only in the bits from kFrom up to, but without, kTo.
-template <int kFrom, int kTo>
-TW_DEVICE float sum_lanes(float value) {
-#pragma unroll
-  for (int distance = kFrom; distance < kTo; distance *= 2) {
-    value += __shfl_xor_sync(~0U, value, distance);
-  }
-  return value;
-}
 
 // RMSNorm and RoPE on a head that kLanes lanes hold. The constants wait in shared memory.
 template <class T, int kLanes>
@@ -84,50 +58,11 @@ struct Transform {
   }
 };
 
-// A lane's part of the keys and values at kDepth positions, kGroups apart.
-template <class T, int kLanes, int kGroups>
-struct KvTile {
-  static constexpr int kDepth = Plan::depth(sizeof(T));
-  HeadVector<T> keys[kDepth], values[kDepth];
-
-  /// Gives this warp's softmax over the first kUsed. Those from `seen` on are hidden.
-  template <int kUsed, class Merge>
-  TW_DEVICE void attend(const Floats& query, int seen, Merge& merge, int thread) const {
-    float scores[kUsed] = {}, row_max = kNoScore, row_sum = 0;
-#pragma unroll
-    for (int i = 0; i < kUsed; ++i) {
-      const Floats key = widened<T>(keys[i]);
-#pragma unroll
-      for (int e = 0; e < kVector; ++e) scores[i] += query[e] * key[e];
-      scores[i] = sum_lanes<1, kLanes>(scores[i]);
-      if (i * kGroups >= seen) scores[i] = -INFINITY;
-      row_max = fmaxf(row_max, scores[i]);
-    }
-#pragma unroll
-    for (int distance = kLanes; distance < kWarpSize; distance *= 2) {
-      row_max = fmaxf(row_max, __shfl_xor_sync(~0U, row_max, distance));
-    }
-    Floats acc{};
-#pragma unroll
-    for (int i = 0; i < kUsed; ++i) {
-      const float weight = power_of_two(scores[i] - row_max);
-      const Floats value = widened<T>(values[i]);
-      row_sum += weight;
-#pragma unroll
-      for (int e = 0; e < kVector; ++e) acc[e] += weight * value[e];
-    }
-#pragma unroll
-    for (float& part : acc.values) part = sum_lanes<kLanes, kWarpSize>(part);
-    merge.contribute(thread / kWarpSize, thread % kWarpSize, acc, row_max,
-                     sum_lanes<kLanes, kWarpSize>(row_sum));
-  }
-};
-
 template <class T, int kLanes, int kCtas>
 __global__ void __launch_bounds__(Plan::kThreads, 2)
     short_step_kernel(const __grid_constant__ attn::Problem problem, const float scale_log2) {
   constexpr int kHead = kLanes * kVector, kGroups = kCtas * Plan::kThreads / kLanes;
-  constexpr int kDepth = KvTile<T, kLanes, kGroups>::kDepth;
+  constexpr int kDepth = KvTile<T>::kDepth;
   __shared__ SoftmaxMerge<kCtas, Plan::kThreads / kWarpSize, kHead> merge;
   __shared__ Transform<T, kLanes> transform;
   let_next_kernel_start();
@@ -142,7 +77,7 @@ __global__ void __launch_bounds__(Plan::kThreads, 2)
     return attn::row_at<T>(matrix, page, kv_head, problem.row_of(sequence, key)) + column;
   };
 
-  KvTile<T, kLanes, kGroups> tile;
+  KvTile<T> tile;
   int pages[kDepth];
 #pragma unroll
   for (int i = 0; i < kDepth; ++i) {
@@ -154,8 +89,8 @@ __global__ void __launch_bounds__(Plan::kThreads, 2)
     const int age = group + i * kGroups;
     tile.keys[i] = tile.values[i] = {};
     if (age == 0 || age >= seen) continue;
-    tile.keys[i] = load_cached<HeadVector<T>>(cached(problem.k, pages[i], position - age));
-    tile.values[i] = load_cached<HeadVector<T>>(cached(problem.v, pages[i], position - age));
+    tile.keys[i] = load_cached(cached(problem.k, pages[i], position - age));
+    tile.values[i] = load_cached(cached(problem.v, pages[i], position - age));
   }
   const bool transforms = tokens.changes_queries() || tokens.key_norm != nullptr;
   if (transforms) transform.prepare(tokens, position);
@@ -188,13 +123,9 @@ __global__ void __launch_bounds__(Plan::kThreads, 2)
 #pragma unroll
   for (float& value : query.values) value *= scale_log2;
 
-  if (seen <= kDepth / 4 * kGroups) {
-    tile.template attend<kDepth / 4>(query, seen - group, merge, thread);
-  } else if (seen <= kDepth / 2 * kGroups) {
-    tile.template attend<kDepth / 2>(query, seen - group, merge, thread);
-  } else {
-    tile.template attend<kDepth>(query, seen - group, merge, thread);
-  }
+  OnlineSoftmax<T, kLanes, kGroups, true> softmax;
+  softmax.add(query, tile, seen, group);
+  softmax.send_to(merge, thread);
   if (thread < kHead) *out = merge.result(thread, sink);
   if (has_new_token && head == kv_head * problem.group()) {
     *reinterpret_cast<HeadVector<T>*>(cached(problem.k, pages[0], position)) = tile.keys[0];
@@ -213,14 +144,14 @@ void launch_kernel(const attn::Problem& problem, void* stream) {
 }
 
 }  // namespace
-}  // namespace short_step
+}  // namespace step
 
 void attend_short_step(const attn::Problem& problem, attn::ShortStepPlan plan, void* stream) {
   with_type_and_head(problem, [&]<class T, int kHead>(T, Constant<kHead>) {
     if constexpr (kHead <= 128) {
       plan.ctas == 1
-          ? short_step::launch_kernel<T, kHead, 1>(problem, stream)
-          : short_step::launch_kernel<T, kHead, attn::ShortStepPlan::kCluster>(problem, stream);
+          ? step::launch_kernel<T, kHead, 1>(problem, stream)
+          : step::launch_kernel<T, kHead, attn::ShortStepPlan::kCluster>(problem, stream);
     }
   });
 }
