@@ -139,9 +139,6 @@ class TW_API Request {
   /// Throws what ended it, if that was an error.
   void check() const;
 
-  /// The tokens of its prompt that a shared prefix supplied.
-  std::int64_t cached_tokens() const;
-
   void cancel() noexcept;
 
  private:

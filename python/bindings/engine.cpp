@@ -118,8 +118,6 @@ void bind_request(nb::module_& module) {
       .def_prop_ro("id", [](const ArrayRequest& self) { return self.request.id(); })
       .def_prop_ro("done", [](const ArrayRequest& self) { return self.request.done(); })
       .def_prop_ro("finish_reason", finish_reason)
-      .def_prop_ro("cached_tokens",
-                   [](const ArrayRequest& self) { return self.request.cached_tokens(); })
       .def(
           "tokens",
           [](const ArrayRequest& self, std::size_t first) { return self.request.tokens(first); },

@@ -34,7 +34,7 @@ struct SplitKvPlan {
   int warps = 1;
   int stages = 1;
   int splits = 1;
-  bool in_cluster = false;  ///< else splits meet in scratch memory, and a second kernel merges them
+  bool in_cluster = false;  ///< else splits go to scratch memory, and a second kernel merges them
   bool streams = false;     ///< the keys are too many for L2, and should displace nothing from it
 
   /// A partial result has a float for each column, then its maximum and its sum. The padding also

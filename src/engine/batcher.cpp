@@ -154,10 +154,7 @@ Batcher::Admission Batcher::try_admit(Sequence& sequence) {
   }
   std::generate_n(std::back_inserter(sequence.pages), own, [&] { return pool_.take(); });
   sequence.computed = shared * limits_.page_size;
-  if (sequence.admission == 0) {
-    sequence.cached_tokens = sequence.computed;
-    totals_.cached_prompt_tokens += sequence.computed;
-  }
+  if (sequence.admission == 0) totals_.cached_prompt_tokens += sequence.computed;
   sequence.admission = ++admissions_;
   sequence.slot = free_slots_.back();
   free_slots_.pop_back();

@@ -30,8 +30,7 @@ struct Sequence {
 
   FinishReason finish = FinishReason::None;
   std::exception_ptr error;
-  int unread = 0;         ///< tokens that queued steps will choose
-  int cached_tokens = 0;  ///< of the prompt, that a shared prefix supplied
+  int unread = 0;  ///< tokens that queued steps will choose
 
   // While it runs.
   std::int64_t admission = 0;  ///< differs each time that any sequence starts to run

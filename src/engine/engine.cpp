@@ -53,11 +53,6 @@ void Request::check() const {
   if (ticket_->progress.error) std::rethrow_exception(ticket_->progress.error);
 }
 
-std::int64_t Request::cached_tokens() const {
-  const auto held = ticket_->queue->lock();
-  return ticket_->progress.cached_tokens;
-}
-
 Engine::Engine(DecoderWeights weights, EngineOptions options)
     : service_(std::make_shared<engine::Service>(std::move(weights), std::move(options))) {}
 

@@ -89,7 +89,6 @@ void Queue::publish() {
     progress.tokens.insert(progress.tokens.end(), known, ticket.tokens.end());
     progress.finish = ticket.finish;
     progress.error = ticket.error;
-    progress.cached_tokens = ticket.cached_tokens;
     news_.insert(ticket.id);
   }
   stats_ = runner_.batcher().stats();

@@ -1,6 +1,6 @@
-// Where threads meet. An engine has no thread of its own: of those that wait for it, one at a time
-// is the driver, and runs everyone's steps. So nothing runs when the process exits or forks unless
-// a caller is inside, and a lone caller pays for no hand-over between threads.
+// The queue of requests. An engine has no thread of its own: of those that wait for it, one at a
+// time is the driver, and runs everyone's steps. So nothing runs when the process exits or forks
+// unless a caller is inside, and a lone caller pays for no hand-over between threads.
 #pragma once
 
 #include <condition_variable>
@@ -23,7 +23,6 @@ struct Ticket : Sequence {
     TokenIds tokens;
     FinishReason finish = FinishReason::None;
     std::exception_ptr error;
-    int cached_tokens = 0;
   } progress;
 };
 

@@ -1,4 +1,4 @@
-// Where the splits of a cluster meet: in the shared memory of its first CTA. Only Hopper has one.
+// A cluster's splits are merged in the shared memory of its first CTA. Only Hopper has clusters.
 #pragma once
 
 #include "attention/cuda/split_kv/block.cuh"

@@ -93,7 +93,7 @@ __global__ void __launch_bounds__(Plan::kMostWarps* kWarpSize, kHead * sizeof(T)
       plan.in_cluster ? min(max(ceil_div(chunk_count, plan.warps), 1), plan.splits) : plan.splits;
   const ClusterInbox<kHead> inbox{reinterpret_cast<float*>(rings + plan.warps * ring_bytes),
                                   block.rows, splits};
-  const bool meets_in_cluster = plan.in_cluster && splits > 1;
+  const bool merges_in_cluster = plan.in_cluster && splits > 1;
 
   const bool appends = problem.new_tokens.are_appended && keys.end > 0;
   const int worker = split * plan.warps + warp, workers = splits * plan.warps;
@@ -101,7 +101,7 @@ __global__ void __launch_bounds__(Plan::kMostWarps* kWarpSize, kHead * sizeof(T)
                       split < splits ? ceil_div(max(chunk_count - worker, 0), workers) : 0};
   Ring<T, kHead> ring(rings + warp * ring_bytes, plan, block, chunks,
                       {keys.begin, keys.end - appends});
-  if (meets_in_cluster) inbox.open();
+  if (merges_in_cluster) inbox.open();
   if (split >= splits) return;
 
   const TokenRows<T, kHead> tokens(shared, block, appends && split == 0);
@@ -136,13 +136,13 @@ __global__ void __launch_bounds__(Plan::kMostWarps* kWarpSize, kHead * sizeof(T)
                ring_bytes / sizeof(float), busy_warps);
     if (splits == 1) {
       part.finish(destinations[row].out, problem.head_size, destinations[row].sink);
-    } else if (meets_in_cluster) {
+    } else if (merges_in_cluster) {
       inbox.send(split, row, part);
     } else {
       part.write(records_of<kHead>(request, index, row) + split * Part::kRecordFloats);
     }
   }
-  if (!meets_in_cluster || split > 0) return;
+  if (!merges_in_cluster || split > 0) return;
 #pragma unroll 1
   for (int i = threadIdx.x; i < block.rows * Part::kPerRow; i += blockDim.x) {
     const int row = i / Part::kPerRow;
