@@ -42,6 +42,8 @@ template <class T>
 class Solver {
  public:
   Solver(const Call& call, const TensorView& a) : call_(call), staging_(call), a_(a) {
+    // A broadcast operand whose triangle is too large to copy is refused before it is read.
+    Staging(call).allocate(a.dtype, {a.shape[0], a.shape[1], a.shape[1] / 2});
     const TensorView& peaks = staging_.allocate(a.dtype, {a.shape[0]});
     gpu::find_peaks(call, a, gpu::Entries::Lower, peaks);
     matrix_ = {a.shape[0], static_cast<int>(a.shape[1]), static_cast<T*>(peaks.data)};

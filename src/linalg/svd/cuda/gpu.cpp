@@ -28,6 +28,8 @@ class Decomposer {
  public:
   Decomposer(const Call& call, const TensorView& a)
       : call_(call), kept_(call), a_(a), n_(a.shape[2]), factors_(allocate(kept_, 1, 1)) {
+    // A broadcast operand that is too large to copy is refused before it is read.
+    Staging(call).allocate(a.dtype, a.shape);
     gpu::find_peaks(call, a, gpu::Entries::All, factors_);
     gpu::run(ScaleFactors{factors_}, call.stream().handle);
   }
