@@ -24,6 +24,8 @@ def _enabled(library: Library) -> Any:
 def _seconds(call: Call, library: Library, calls: int) -> float:
     """Of the host's clock, because these programs wait for the device."""
     wait = getattr(torch_module(), library.device).synchronize
+    if calls > 1:
+        call()  # switching has emptied the host's caches
     wait()
     start = time.perf_counter()
     for _ in range(calls):
