@@ -21,6 +21,16 @@ def inner(x: Float64Array, y: Float64Array) -> Float64Array:
     return inner(x[..., :half, :], y[..., :half, :]) + inner(x[..., half:, :], y[..., half:, :])
 
 
+def _skew(q: NDArray[Any]) -> Float64Array:
+    """Q.T Q - I. Where a float64 Q's entries repeat, a plain product drifts by a hundred eps."""
+    whole, identity = np.asarray(q, np.float64), np.eye(q.shape[-1])
+    if q.dtype != np.float64:
+        return inner(whole, whole) - identity
+    high = np.round(whole * 2**24) / 2**24  # whose products add up exactly
+    rest = inner(whole - high, (whole + high) / 2)
+    return (inner(high, high) - identity) + (rest + rest.swapaxes(-1, -2))
+
+
 def _blocks(h: NDArray[Any], tau: NDArray[Any]) -> Iterator[tuple[int, Float64Array, Float64Array]]:
     """(first row, V, T) for each block I - V T V.T of reflectors, from the last to the first."""
     count = tau.shape[-1]
@@ -72,12 +82,11 @@ def residuals(a: NDArray[Any], q: NDArray[Any], r: NDArray[Any]) -> Residuals:
     # A power of two keeps the squares of extreme float64 values in range, and changes no digit.
     _, exponent = np.frexp(np.abs(a).max(axis=(-2, -1), keepdims=True))
     a, r = (np.ldexp(x, -exponent, dtype=np.float64) for x in (a, r))
-    q = np.asarray(q, np.float64)
+    skew, q = _skew(q), np.asarray(q, np.float64)
 
     def norm_1(x: Float64Array) -> Float64Array:
         return np.asarray(np.abs(x).sum(axis=-2).max(axis=-1))
 
-    skew = inner(q, q) - np.eye(q.shape[-1])
     columns = ratio(np.linalg.norm(q @ r - a, axis=-2), np.linalg.norm(a, axis=-2))
     return Residuals(
         ratio(norm_1(r - inner(q, a)), norm_1(a)) / (m * eps),

@@ -16,7 +16,7 @@ namespace {
 constexpr double kCallOverhead = 1 << 12;
 constexpr double kWorthAThread = 1 << 18;
 constexpr double kLeastThatBlasSplits = 1 << 10;
-// Its threads meet several times for each column, which a smaller matrix does not repay.
+// Its threads synchronise several times a column, which a smaller matrix does not repay.
 constexpr double kWorthBlasThreads = 1 << 28;
 
 // LAPACK's panels are serial, so one matrix makes good use of about this many threads at most.

@@ -62,8 +62,8 @@ void apply_block(const Call& call, const TensorView& h, const TensorView& tau, s
          call.stream().handle);
 
   const TensorView reached = narrowed(c, 1, first, rows), scales = narrowed(tau, 1, first, count);
-  const TensorView triangle = projected(staging, v, scales, v, knob("TW_SHORT", kShortPart));
-  const TensorView weights = projected(staging, v, scales, reached, knob("TW_LONG", kLongPart));
+  const TensorView triangle = projected(staging, v, scales, v, kShortPart);
+  const TensorView weights = projected(staging, v, scales, reached, kLongPart);
   linalg::substitute(call, triangle, weights, weights, !transpose, true);
   // Transposed, since the product stores rows more quickly.
   linalg::multiply(call, weights.transposed(), v.transposed(), reached.transposed(),
