@@ -49,8 +49,7 @@ struct Fit {
     for (int i = 0; i < kRows; ++i) {
       const int row = first + i * kLanes + lane;
 #pragma unroll
-      for (int c = 0; c < kCols; ++c)
-        block[c][i] = row < rows && c >= begin ? a(row, c - begin) : 0;
+      for (int c = 0; c < kCols; ++c) block[c][i] = row < rows && c >= begin ? a(row, c) : 0;
       block[kCols][i] = row < rows ? b(row) : 0;
     }
 #pragma unroll
@@ -136,7 +135,10 @@ struct Fit {
 };
 
 template <class T, int kCols>
-__global__ void __launch_bounds__(kThreads) small_fit_kernel(const Systems<T> in) {
+__global__ void __launch_bounds__(kThreads, kCols * sizeof(T) == 16 ? 6
+                                            : kCols <= 16           ? 3
+                                                                    : 2)
+    small_fit_kernel(const Systems<T> in) {
   constexpr int kLanes = Fit<T, kCols>::kLanes, kBlockRows = kLanes * Fit<T, kCols>::kRows;
   const std::int64_t matrix = (std::int64_t{blockIdx.x} * kThreads + threadIdx.x) / kLanes;
   const bool exists = matrix < in.batch;  // the other lanes still take part in shuffles
@@ -147,7 +149,8 @@ __global__ void __launch_bounds__(kThreads) small_fit_kernel(const Systems<T> in
     Fit<T, kCols> fit(in.cols);
 #pragma unroll 1
     for (int first = 0; first < in.rows; first += kBlockRows) {
-      fit.load(in.a.from(matrix), in.b.from(matrix, 0, side), first, exists ? in.rows : 0);
+      fit.load(in.a.from(matrix, 0, -fit.begin), in.b.from(matrix, 0, side), first,
+               exists ? in.rows : 0);
       fit.fold();
     }
     T x[Fit<T, kCols>::kSlots] = {}, zero_if_finite = 0;
