@@ -36,7 +36,7 @@ def row_boundaries(tier, mode):
     if tier == "cpu":
         return [64, 1024]
     one_cta = 2048 if mode == FP64 else 4096
-    steps = [rows for rows in (64, 128, 256, 384, 512, 768, 1024, 2048, 4096) if rows <= one_cta]
+    steps = [rows for rows in (64, 128, 256, 384, 512, 640, 768, 1024, 2048, 4096) if rows <= one_cta]
     if tier == "sm80" or mode == TF32:
         return steps
     if tier == "simt":
@@ -67,6 +67,12 @@ def test_square(tier, mode, shape):
 @engines(("simt",))
 @every_shape((80, 40), (81, 40), (80, 41), (79, 39), (65, 33), (66, 5), (33, 33), (20, 37))
 def test_around_the_register_tile_of_80_by_40(tier, mode, shape):
+    check_families(tier, mode, *shape)
+
+
+@engines(("simt",))
+@every_shape((128, 64), (129, 64), (128, 65), (96, 96), (97, 96), (90, 47), (30, 91), (66, 66))
+def test_around_the_register_tiles_that_span_warps(tier, mode, shape):
     check_families(tier, mode, *shape)
 
 
@@ -159,6 +165,7 @@ def test_factors_too_wide_to_pad(tier, mode, rng):
     (4100, 30, 30),
     (20000, 34, 33),
     (120, 280, 280),
+    (140, 521, 519),
     (700, 200, 200),
     (90, 1100, 70),
     (3000, 131, 130),

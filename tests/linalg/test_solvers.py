@@ -146,6 +146,16 @@ def test_lstsq_tall_and_wide(tier, mode, shape, rng):
         check_lstsq(tier, mode, a, b)
 
 
+@engines(("simt",), tf32=False)
+@every_shape(3, 5, 9, 16, 17, 21, 24, 25)
+def test_small_fits_flag_a_repeated_column_wherever_it_is(tier, mode, shape, rng):
+    a, b = randn(rng, (shape, 70, shape), mode.dtype), randn(rng, (shape, 70, 2), mode.dtype)
+    for col in range(1, shape):
+        a[col, :, col] = a[col, :, col - 1]
+    x = tw.linalg.lstsq(place(a, tier.device), place(b, tier.device))
+    assert_near(x, np.linalg.pinv(to_float64(a), 1e-10) @ b, 100 * mode.eps, "x")
+
+
 @every_device_and_dtype
 def test_the_shortest_solution(tier, mode):
     a, b = (place(np.array(x, mode.dtype), tier.device) for x in ([[1, 1]], [2]))

@@ -67,7 +67,7 @@ def test_a_matrix_that_is_not_finite_gives_nan_and_harms_no_other(tier, mode, sh
 
 
 @every_device_and_dtype
-@every_shape(2, 7, 32, 70)
+@every_shape(2, 7, 32, 37, 70)
 def test_only_the_named_triangle_is_read(tier, mode, shape, rng):
     values = randn(rng, (3, shape, shape), mode.dtype)
     lower = np.where(np.tri(shape, dtype=bool), values, np.nan)
