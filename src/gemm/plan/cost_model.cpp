@@ -3,42 +3,57 @@
 // sweep. Only the order of the estimates matters.
 #include "gemm/plan/cost_model.hpp"
 
+#include <bit>
 #include <cmath>
 
 namespace tilewright::ops {
 namespace {
 
-constexpr double kL2BytesPerSm = 38;  // with every SM drawing on it
-constexpr double kPortBytes = 64;     // the most that one SM can take in
-constexpr double kContention = 0.12;  // see overlap
-constexpr double kExposed = 0.17;     // of the shorter of the times on the SMs and in memory
-constexpr double kStagingKernels = 3500;
-constexpr double kScratchTrips = 2.7;  // to memory and back, with nothing to hide them
-constexpr double kReductionKernel = 5600;
-constexpr double kPerSplit = 100;
+constexpr double kL2BytesPerSm = 48;       // with every SM drawing on it
+constexpr double kPortBytes = 97;          // the most that one SM can take in
+constexpr double kContention = 0.12;       // see overlap
+constexpr double kExposed = 0.65;          // of the shorter of the times on the SMs and in memory
+constexpr double kMemoryByThreads = 0.97;  // times TMA's time
+constexpr double kStagingKernels = 2700;
+constexpr double kScratchTrips = 2.3;  // to memory and back, with nothing to hide them
+constexpr double kReductionKernel = 4100;
+constexpr double kPerSplit = 66;
+constexpr double kPartialTrips = 2.1;
 
 // The persistent kernel.
-constexpr double kPersistentStart = 2700;  // later than the non-persistent kernel's
-constexpr double kPerSharedRead = 0.08;
-constexpr double kShallowRing = 74;  // for each block, if there are fewer than four stages
-constexpr double kPerTile = 1200;
-constexpr double kLastPingPong = 1.4;  // epilogues that nothing hides
-constexpr double kClusterReduction = 2700;
-constexpr double kPerSummedValue = 58;
+constexpr double kPersistentStart = 3200;  // later than the non-persistent kernel's
+constexpr double kMulticastStart = 22;     // for each doubling of a cluster
+constexpr double kPerMultiplied = 0.025;   // for each block and each result of a tile
+constexpr double kThroughRegisters = 97;   // for each block of an MN-major TF32 a
+constexpr double kMulticastStall = 2.4;    // for each block and each doubling
+constexpr double kLongestWait = 1500;      // for a block, of which the ring hides its share
+constexpr double kPerSharedRead = 0.025;
+constexpr double kPerTile = 640;
+constexpr double kPingPongTile = 1000;
+constexpr double kFirstLoad = 1.2;     // times a later block's
+constexpr double kZeroedRow = 0.69;    // of an MN-major box, past the end of k
+constexpr double kLastPingPong = 1.2;  // epilogues that nothing hides
+constexpr double kClusterReduction = 1600;
+constexpr double kPerSummedValue = 31;
 
 // TMA's cycles for a 128-byte row that starts inside a sector, or inside a cache line.
-constexpr double kOffSectorRow = 2.8;
-constexpr double kOffCacheLineRow = 2.2;
-constexpr double kMisalignedTraffic = 1.7;  // as a multiple of an aligned row's, for both kinds
-constexpr double kPerCrowdedRequest = 0.16;
+constexpr double kOffSectorRow = 2;
+constexpr double kOffCacheLineRow = 1.5;
+constexpr double kOffSectorTraffic = 1.8;  // as a multiple of an aligned row's
+constexpr double kOffCacheLineTraffic = 1.3;
+constexpr double kMulticastTraffic = 0.011;  // the share of a row that each receiver pays even so
+constexpr double kNarrowRow = 1.8;           // of an MN-major operand that fills little of a box
+constexpr double kPerCrowdedRequest = 0.021;
 
 // Storing one accumulator of each thread, for a warp that has a scheduler to itself.
-constexpr double kAlignedValue = 5.5;
-constexpr double kOffSectorValue = 12;
-constexpr double kMisalignedValue = 50;
-constexpr double kSwappedValue = 82;
-constexpr double kColumnValue = 25;
-constexpr double kPartialValue = 36;
+constexpr double kAlignedValue = 4.7;
+constexpr double kOffSectorValue = 8.2;
+constexpr double kMisalignedValue = 36;
+constexpr double kSwappedValue = 52;
+constexpr double kColumnValue = 5.6;
+constexpr double kMisalignedColumnValue = 34;
+constexpr double kWideValue = 1.3;  // times any of those, in float32
+constexpr double kPartialValue = 14;
 
 // The time that one SM spends on one tile.
 struct TileCost {
@@ -51,15 +66,15 @@ double epilogue_per_value(const GemmPlan& plan, const GemmShape& shape) {
   if (plan.cluster_k > 1) return kPerSummedValue * (shape.is_plain() ? 1 : 2);
   if (plan.swapped && plan.family == GemmFamily::Wgmma && plan.arithmetic == Arithmetic::Tf32 &&
       !kWgmmaTiles[plan.tile].ping_pong && (plan.splits > 1 || shape.is_plain())) {
-    return kColumnValue;
+    return plan.splits > 1 || shape.out.aligned_columns ? kColumnValue : kMisalignedColumnValue;
   }
   if (plan.splits > 1) return kPartialValue + (plan.swapped ? kSwappedValue : kAlignedValue);
   double cycles = plan.swapped                      ? kSwappedValue
                   : !shape.out.aligned_rows         ? kMisalignedValue
                   : shape.out.pitch_alignment == 16 ? kOffSectorValue
                                                     : kAlignedValue;
+  if (shape.out_dtype == DType::Float32) cycles *= kWideValue;
   if (shape.gated) cycles += 35;
-  if (shape.out_dtype == DType::Float32) cycles += 4;
   if (shape.has_c()) cycles += 20;
   if (shape.activation == Activation::Gelu) cycles += 26;
   if (shape.activation == Activation::GeluTanh || shape.activation == Activation::Silu)
@@ -72,6 +87,7 @@ struct SideLoad {
   double arriving;  // cycles at the SM's port; rows past an edge are free
   double from_l2;   // 128-byte rows
   double tma;       // cycles, if its rows are misaligned
+  double zeroed;    // rows of the last block
   double crowded;   // requests for the few sectors of a narrow operand, which all SMs want at once
 
   SideLoad(const GemmShape& shape, const MatrixLayout& layout, const OperandPlan& how,
@@ -85,29 +101,45 @@ struct SideLoad {
     const double smem_rows = along_k ? rows : std::ceil(rows / span) * span;
     arriving = smem_rows * kSwizzleBytes / kPortBytes;
     from_l2 = (all_rows > tile_rows ? smem_rows : rows) *
-              (alignment < kCacheLineBytes ? kMisalignedTraffic : 1) / multicast;
+              (alignment == 16   ? kOffSectorTraffic
+               : alignment == 32 ? kOffCacheLineTraffic
+                                 : 1) *
+              std::lerp(1.0 / multicast, 1.0, kMulticastTraffic);
     tma = smem_rows *
           (alignment == 16   ? kOffSectorRow
            : alignment == 32 ? kOffCacheLineRow
                              : 0) /
           multicast;
     const bool is_narrow = !along_k && all_rows <= tile_rows && all_rows % span != 0;
+    if (is_narrow) tma += kNarrowRow * span * std::max(0.0, 1 - rows / span) / multicast;
+    zeroed =
+        along_k ? 0 : smem_rows / span * static_cast<double>(-shape.k & (span - 1)) / multicast;
     crowded = is_narrow ? 1.0 * span / multicast : 0;
   }
 };
 
-// Loading a tile's operands for one k.
-double load_per_k(const GemmPlan& plan, const GemmShape& shape, double busy_sms, int sm_count) {
+struct TileLoad {
+  double per_k;
+  double per_tile;
+};
+
+TileLoad tile_load(const GemmPlan& plan, const GemmShape& shape, double busy_sms, int sm_count) {
   const SideLoad a(shape, shape.a, plan.a, shape.m, plan.tile_m, plan.cluster_n);
   const SideLoad b(shape, shape.b, plan.b, shape.product_cols(), plan.tile_n, plan.cluster_m);
   const double from_l2 = (a.from_l2 + b.from_l2) * kSwizzleBytes * busy_sms / sm_count;
   double per_block = overlap(a.arriving + b.arriving, from_l2 / kL2BytesPerSm);
+  double per_tile = 0;
   if (plan.family == GemmFamily::Wgmma) {
+    per_tile = kZeroedRow * (a.zeroed + b.zeroed);
     per_block = std::max(
         {per_block, a.tma + b.tma, (a.crowded + b.crowded) * busy_sms * kPerCrowdedRequest});
     if (plan.arithmetic == Arithmetic::Tf32x3) per_block *= 2;
   }
-  return per_block * size_of(shape.dtype) / kSwizzleBytes;
+  return {per_block / shape.block_k(), per_tile};
+}
+
+int multicast_doublings(const GemmPlan& plan) {
+  return std::countr_zero(static_cast<unsigned>(plan.cluster_m * plan.cluster_n));
 }
 
 TileCost tile_cost(const GemmPlan& plan, const GemmShape& shape) {
@@ -117,10 +149,15 @@ TileCost tile_cost(const GemmPlan& plan, const GemmShape& shape) {
   const double blocks_per_k = 1.0 * size_of(shape.dtype) / kSwizzleBytes;
   const double products = plan.arithmetic == Arithmetic::Tf32x3 ? 3 : 1;
   if (plan.family == GemmFamily::Wgmma) {
-    const double math = area / 32, shared_reads = plan.tile_m / 64.0 * (64 + plan.tile_n);
+    const double math = area * kPerMultiplied,
+                 shared_reads = plan.tile_m / 64.0 * (64 + plan.tile_n);
     const double stage = std::max(math, shared_reads) * products;
-    const double stalls = kPerSharedRead * shared_reads + (plan.stages < 4 ? kShallowRing : 0);
-    return {(stage + stalls) * blocks_per_k, epilogue + kPerTile, kWgmmaTiles[plan.tile].ping_pong};
+    const double stalls =
+        kPerSharedRead * shared_reads + kMulticastStall * multicast_doublings(plan) +
+        (plan.arithmetic == Arithmetic::Tf32 && plan.a.major == Major::MN ? kThroughRegisters : 0);
+    const bool ping_pong = kWgmmaTiles[plan.tile].ping_pong;
+    return {overlap(stage + stalls, kLongestWait / (plan.stages - 1)) * blocks_per_k,
+            epilogue + (ping_pong ? kPingPongTile : kPerTile), ping_pong};
   }
   const MmaTile& tile = kMmaTiles[plan.tile];
   const double shared_reads = tile.warps_m * tile.warps_n * (tile.warp_rows() + tile.warp_cols());
@@ -139,10 +176,10 @@ double cycles_in_waves(const GemmPlan& plan, const GemmShape& shape, const Targe
   const double waves = ctas_per_sm(plan, shape, target);
   const double busy_sms = static_cast<double>(count_ctas(plan, shape)) / waves;
   const TileCost tile = tile_cost(plan, shape);
-  const double load = load_per_k(plan, shape, busy_sms, target.sm_count);
-  const double main_loop =
-      overlap(tile.per_k, load) * static_cast<double>(plan.k_per_split) / plan.cluster_k;
-  const double first_block = load * kSwizzleBytes / size_of(shape.dtype);
+  const TileLoad load = tile_load(plan, shape, busy_sms, target.sm_count);
+  const double k = static_cast<double>(plan.k_per_split) / plan.cluster_k;
+  const double main_loop = overlap(tile.per_k * k, load.per_k * k + load.per_tile);
+  const double first_block = kFirstLoad * load.per_k * shape.block_k();
   if (!tile.overlapped) return first_block + waves * (main_loop + tile.epilogue);
   return first_block + main_loop + (waves - 1) * std::max(main_loop, tile.epilogue) +
          kLastPingPong * tile.epilogue;
@@ -150,67 +187,125 @@ double cycles_in_waves(const GemmPlan& plan, const GemmShape& shape, const Targe
 
 // The non-persistent kernel's CTAs are bound by their own instructions, and two or three share an
 // SM.
-double nonpersistent_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
-  constexpr double kFirstBlock = 1600;  // for a CTA's first block
-  constexpr double kPerBlock = 520;
-  constexpr double kPerRow = 2.1;
-  constexpr double kPerRealignedRow = 3.5;
-  constexpr double kPerArea = 0.043;
-  constexpr double kCrowding = 0.55;  // of a CTA's own time, for each other one on its SM
-  constexpr double kL2Bytes = 25;
-  constexpr double kBoxesStart = 1300;
-  constexpr double kBoxValue = 33;
-  constexpr double kLoneValue = 29;  // more, where neighbours cannot be stored together
-  constexpr double kFusedValue = 28;
-  constexpr double kRegisterValue = 47;
-  constexpr double kRegisterResult = 0.22;  // for an SM to store each result from registers
-  constexpr double kUnpairedResult = 0.84;
-  constexpr double kClusterStart = 2000;
+struct CtaCost {
+  double own;     // if it has an SM to itself
+  double shared;  // of the SM's port, which no other CTA can hide
+};
 
-  const double area = plan.tile_m * plan.tile_n, values = area / NonPersistentTile::kThreads;
+CtaCost nonpersistent_loop(const GemmPlan& plan, const GemmShape& shape) {
+  constexpr double kCtaRow = 1.8;  // to set up, and for the last block
+  constexpr double kCtaRealignedRow = 0.28;
+  constexpr double kPerBlock = 390;
+  constexpr double kPerTf32Block = 390;
+  constexpr double kPerRow = 0.88;
+  constexpr double kPerTf32Row = 2.9;
+  constexpr double kPerRealignedRow = 2;
+  constexpr double kPerShiftedTf32Row = 0.31;
+  constexpr double kPerArea = 0.042;
+  constexpr double kCopyWait = 1200;
+  constexpr double kCopiedRow = 2.5;
+  constexpr double kCopiedOffLineRow = 3.7;
+  constexpr double kCopiedRealignedRow = 8;
+
+  const bool is_tf32 = plan.arithmetic == Arithmetic::Tf32;
+  const double rows = plan.tile_m + plan.tile_n;
   const double realigned =
       (plan.a.realigned ? plan.tile_m : 0) + (plan.b.realigned ? plan.tile_n : 0);
-  const double block = kPerBlock + kPerRow * (plan.tile_m + plan.tile_n) +
-                       kPerRealignedRow * realigned + kPerArea * area;
+  const double block =
+      kPerArea * plan.tile_m * plan.tile_n +
+      (is_tf32 ? kPerTf32Block + kPerTf32Row * rows + kPerShiftedTf32Row * realigned
+               : kPerBlock + kPerRow * rows + kPerRealignedRow * realigned);
   const std::int64_t k = ceil_div(std::min(shape.k, plan.k_per_split), plan.cluster_k);
+  const auto blocks = static_cast<double>(ceil_div(k, shape.block_k()));
+  const int ahead = kNonPersistentTiles[plan.tile].stages_for(plan.arithmetic) - (is_tf32 ? 0 : 1);
 
-  const bool from_registers = plan.stores_from_registers || plan.cluster_k > 1;
-  const bool lone = plan.swapped || (from_registers ? shape.n % 2 != 0 : !shape.out.aligned_rows);
-  const double store = (plan.cluster_k > 1 ? kClusterStart
-                        : from_registers   ? 0
-                                           : kBoxesStart) +
-                       values * ((from_registers ? kRegisterValue : kBoxValue) +
-                                 (lone ? kLoneValue : 0) + (shape.is_plain() ? 0 : kFusedValue));
+  const auto copied = [&](const MatrixLayout& layout, const OperandPlan& how, std::int64_t all_rows,
+                          int tile_rows) {
+    const double tiles = static_cast<double>(ceil_div(all_rows, tile_rows));
+    return static_cast<double>(all_rows) / tiles *
+           (how.realigned                              ? kCopiedRealignedRow
+            : layout.pitch_alignment < kCacheLineBytes ? kCopiedOffLineRow
+                                                       : kCopiedRow);
+  };
+  return {kCtaRow * rows + kCtaRealignedRow * realigned + block +
+              (blocks - 1) * overlap(block, kCopyWait / ahead),
+          (copied(shape.a, plan.a, shape.m, plan.tile_m) +
+           copied(shape.b, plan.b, shape.n, plan.tile_n)) *
+              static_cast<double>(k) / shape.block_k()};
+}
 
-  const double per_sm = ctas_per_sm(plan, shape, target);
-  const auto fitting = target.shared_mem_per_block / static_cast<std::int64_t>(plan.shared_bytes);
-  const double rounds = std::ceil(per_sm / static_cast<double>(std::min<std::int64_t>(
-                                               fitting, kNonPersistentTiles[plan.tile].resident)));
-  const double own_time = static_cast<double>(ceil_div(k, shape.block_k())) * block + store;
-  const double on_sm = rounds * (kFirstBlock + own_time) + (per_sm - rounds) * kCrowding * own_time;
+CtaCost nonpersistent_store(const GemmPlan& plan, const GemmShape& shape) {
+  constexpr double kBoxesStart = 960;
+  constexpr double kBoxValue = 17;
+  constexpr double kSectorsStart = 380;
+  constexpr double kSectorsValue = 11;
+  constexpr double kRegisterValue = 20;
+  constexpr double kClusterStart = 1000;
+  constexpr double kPerClusterCta = 12;
+  constexpr double kClusterValue = 55;
+  constexpr double kFusedValue = 28;
+  constexpr double kStoredByte = 0.011;
+  constexpr double kRegisterResult = 0.21;
+  constexpr double kUnpairedResult = 0.52;
+  constexpr double kTransposedResult = 0.15;
+  constexpr double kPartOfSector = 4.5;
 
-  // What the CTAs take from each other, wherever they run.
+  const double values = 1.0 * plan.tile_m * plan.tile_n / NonPersistentTile::kThreads;
   const double rows = rows_inside(shape.m, plan.tile_m), cols = rows_inside(shape.n, plan.tile_n);
-  const double loads = size_of(shape.dtype) * (rows + cols) * static_cast<double>(k) / kL2Bytes;
-  const double per_result = !from_registers         ? 0
-                            : lone && !plan.swapped ? kUnpairedResult
-                                                    : kRegisterResult;
-  const double stores = rows * cols * per_result / plan.cluster_k;
+  const double results = rows * cols / plan.cluster_k;
+  const double fused = shape.is_plain() ? 0 : kFusedValue;
+  const bool has_whole_sectors = shape.out.pitch_alignment > 16;
+  const double bytes = kStoredByte * results * size_of(shape.out_dtype);
+  if (plan.stores_from_registers || plan.cluster_k > 1) {
+    const double own = plan.cluster_k > 1 ? kClusterStart + kPerClusterCta * plan.cluster_k +
+                                                values * (kClusterValue + fused)
+                                          : values * kRegisterValue;
+    const bool fills_sectors = has_whole_sectors && shape.out_dtype == DType::Float32;
+    const double per_result = fills_sectors      ? 0
+                              : plan.swapped     ? kTransposedResult
+                              : shape.n % 2 != 0 ? kUnpairedResult
+                                                 : kRegisterResult;
+    return {own, bytes + results * per_result};
+  }
+  const bool in_sectors = !plan.swapped && includes(EpilogueSteps::Bias, shape.steps) &&
+                          shape.dtype == (plan.splits > 1 ? DType::Float32 : shape.out_dtype);
+  if (in_sectors)
+    return {kSectorsStart + values * kSectorsValue,
+            bytes + (has_whole_sectors ? 0 : rows * kPartOfSector)};
+  return {kBoxesStart + values * (kBoxValue + fused),
+          bytes + (has_whole_sectors ? 0 : results * kTransposedResult)};
+}
+
+double nonpersistent_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
+  constexpr double kFirstBlock = 2800;
+  constexpr double kLaterRound = 1000;
+  constexpr double kCrowding = 0.52;  // of a CTA's own time, for each other one on its SM
+  constexpr double kUneven = 0.99;    // how far the busiest SM sets the pace of loads
+
+  const CtaCost loop = nonpersistent_loop(plan, shape), store = nonpersistent_store(plan, shape);
+  const auto resident = std::min<std::int64_t>(
+      target.shared_mem_per_block / static_cast<std::int64_t>(plan.shared_bytes),
+      kNonPersistentTiles[plan.tile].resident);
+  const double per_sm = ctas_per_sm(plan, shape, target);
+  const double rounds = std::ceil(per_sm / static_cast<double>(resident));
+  const double on_sm = (rounds - 1) * kLaterRound +
+                       (rounds + (per_sm - rounds) * kCrowding) * (loop.own + store.own);
   const double share = static_cast<double>(count_ctas(plan, shape)) / target.sm_count;
-  return overlap(on_sm, kFirstBlock + share * loads) + share * stores;
+  return kFirstBlock + overlap(on_sm, std::lerp(share, per_sm, kUneven) * loop.shared) +
+         share * store.shared;
 }
 
 // Float64's CTAs share an SM's tensor cores, and hide each other's start and epilogue.
 double fp64_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
-  constexpr double kFmasPerCycle = 128;
-  constexpr double kPerRow = 0.03;  // for each k, to copy it
+  constexpr double kFmasPerCycle = 130;
+  constexpr double kCopiedValue = 0.03;  // for each k, to copy it
   constexpr double kL2Bytes = 30;
   constexpr double kStart = 4500;
   constexpr double kPerResult = 0.5;
 
   const double area = plan.tile_m * plan.tile_n;
   const auto k = static_cast<double>(round_up(std::min(shape.k, plan.k_per_split), 16));
-  const double busy = k * (area / kFmasPerCycle + kPerRow * (plan.tile_m + plan.tile_n));
+  const double busy = k * (area / kFmasPerCycle + kCopiedValue * (plan.tile_m + plan.tile_n));
   const double per_sm = ctas_per_sm(plan, shape, target);
   const double rounds = std::max(1.0, per_sm / kMmaTiles[plan.tile].resident_in_fp64());
   const double loads = (rows_inside(shape.m, plan.tile_m) + rows_inside(shape.n, plan.tile_n)) * k *
@@ -220,16 +315,38 @@ double fp64_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Targe
 
 // Each of the direct kernel's warps has a tile, and waits for every block of it.
 double direct_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
-  constexpr double kWarpTile = 100;
-  constexpr double kWarpBlock = 60;
-  constexpr double kWarpStart = 3000;
-  constexpr double kWarpWait = 600;
+  constexpr double kFirstWarps = 2200;
+  constexpr double kWarpTile = 38;
+  constexpr double kWarpBlock = 73;
+  constexpr double kVectorRow = 0.58;  // for each block
+  constexpr double kLoneRow = 1.7;
+  constexpr double kWideRow = 2.3;  // times those, in float32
+  constexpr double kVectorResult = 0.021;
+  constexpr double kLoneResult = 0.099;
+  constexpr double kSplitRow = 1;  // a row of a tile that ends inside a sector
+  constexpr double kWarpStart = 360;
+  constexpr double kWarpWait = 740;
+  constexpr double kLoneWait = 1200;
 
-  const double share = static_cast<double>(count_ctas(plan, shape)) / target.sm_count;
+  const auto in_vectors = [&](const OperandPlan& how, std::int64_t rows) {
+    return (how.major == Major::K ? shape.k : rows) % 4 == 0;
+  };
+  const bool loads_vectors = in_vectors(plan.a, shape.m) && in_vectors(plan.b, shape.n);
+  const auto mean_side = [](std::int64_t size) {
+    return static_cast<double>(size) / static_cast<double>(ceil_div(size, DirectMmaTile::kSide));
+  };
+  const double rows = mean_side(shape.m), cols = mean_side(shape.n);
   const auto blocks = static_cast<double>(ceil_div(shape.k, DirectMmaTile::kBlockK));
+  const double block = kWarpBlock + (rows + cols) * (loads_vectors ? kVectorRow : kLoneRow) *
+                                        (is_half(shape.dtype) ? 1 : kWideRow);
+  const bool splits_sectors = shape.n > DirectMmaTile::kSide && shape.out.pitch_alignment == 16;
+  const double store = rows * (cols * (shape.n % 4 == 0 ? kVectorResult : kLoneResult) +
+                               (splits_sectors ? kSplitRow : 0));
+  const double share = static_cast<double>(count_ctas(plan, shape)) / target.sm_count;
   const double rounds = std::max(1.0, share / DirectMmaTile::kResidentWarps);
-  return overlap(share * (kWarpTile + blocks * kWarpBlock),
-                 rounds * (kWarpStart + blocks * kWarpWait));
+  return kFirstWarps +
+         overlap(share * (kWarpTile + blocks * block + store),
+                 rounds * (kWarpStart + blocks * (loads_vectors ? kWarpWait : kLoneWait)));
 }
 
 }  // namespace
@@ -261,21 +378,24 @@ double staging_cycles(const GemmPlan& plan, const Target& target) {
 double estimate_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
   if (plan.family == GemmFamily::Fma) return fma_cycles(plan, shape, target);
   if (plan.family == GemmFamily::Direct) return direct_cycles(plan, shape, target);
-  if (plan.family == GemmFamily::DirectMma)
-    return overlap(direct_mma_cycles(plan, shape, target), memory_cycles(shape, target));
-  const bool is_nonpersistent = plan.family == GemmFamily::NonPersistent;
   const bool is_fp64 = plan.arithmetic == Arithmetic::Fp64;
+  const bool is_nonpersistent = plan.family == GemmFamily::NonPersistent;
+  const bool is_direct = plan.family == GemmFamily::DirectMma;
   const double on_sms = is_nonpersistent ? nonpersistent_cycles(plan, shape, target)
+                        : is_direct      ? direct_mma_cycles(plan, shape, target)
                         : is_fp64        ? fp64_mma_cycles(plan, shape, target)
                                          : cycles_in_waves(plan, shape, target);
   const double bandwidth = kMemoryBytesPerSm * target.sm_count;
-  const double memory = memory_cycles(shape, target);
+  const bool by_threads = is_nonpersistent || is_direct;
+  const double memory = memory_cycles(shape, target) * (by_threads ? kMemoryByThreads : 1);
   double cycles = overlap(on_sms, memory) + kExposed * std::min(on_sms, memory);
-  if (!is_nonpersistent && !is_fp64)
-    cycles += kPersistentStart + (plan.cluster_k > 1 ? kClusterReduction : 0);
+  if (!by_threads && !is_fp64) {
+    cycles += kPersistentStart + kMulticastStart * multicast_doublings(plan) +
+              (plan.cluster_k > 1 ? kClusterReduction : 0);
+  }
   cycles += staging_cycles(plan, target);
   if (plan.splits > 1) cycles += kReductionKernel + kPerSplit * plan.splits;
-  return cycles + kScratchTrips * static_cast<double>(plan.partial_bytes) / bandwidth;
+  return cycles + kPartialTrips * static_cast<double>(plan.partial_bytes) / bandwidth;
 }
 
 }  // namespace tilewright::ops

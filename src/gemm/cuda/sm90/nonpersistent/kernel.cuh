@@ -30,7 +30,6 @@ struct Params {
   int stage_bytes;
   int reduction_buffer;  ///< its place in shared memory
   int cluster;
-  bool fences;
   bool batched;
   bool stores_from_registers;
   bool stores_sectors;
@@ -181,7 +180,7 @@ class Cta {
         a.realign(stage, k_left);
         b.realign(stage, k_left);
       }
-      if (params_.fences) ptx::fence_async_proxy();
+      ptx::fence_async_proxy();
       __syncthreads();
       ptx::pin_registers(sums);
       const unsigned offset = kIsTf32 ? 0 : stage / 16U;
@@ -231,7 +230,6 @@ inline Params make_params(const GemmLaunch& launch, dim3 grid) {
       layout.stage_bytes,
       layout.reduction_buffer,
       plan.cluster_k,
-      std::getenv("TW_NO_FENCE") == nullptr,
       problem.batch() > 1 || plan.splits > 1,
       plan.stores_from_registers && register_store.is_plain(),
       can_store_sectors(problem),
