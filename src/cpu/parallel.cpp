@@ -21,8 +21,7 @@ namespace tilewright::cpu {
 namespace {
 
 // Several, so that a thread that starts late or is descheduled does not hold up the rest.
-volatile int tuning[] = {0x7A11E501, 0x5EED1234, 8};
-volatile int& kRangesPerThread = tuning[2];
+constexpr std::int64_t kRangesPerThread = 4;
 
 // Waking a thread can take as long as a small model's layer does. So one that waits first spins,
 // then offers its core to any other thread that is ready, and only then sleeps.
@@ -118,7 +117,7 @@ class Pool {
     if (busy_.exchange(true)) return body(0, count);
     threads = grow(threads);
     const std::int64_t grains = ceil_div(count, grain);
-    Job job{body, threads, ceil_div(grains, std::int64_t{threads} * kRangesPerThread) * grain};
+    Job job{body, threads, ceil_div(grains, threads * kRangesPerThread) * grain};
     const auto start_of = [&](int index) {
       return std::min(count,
                       grain * (grains / threads * index + grains % threads * index / threads));

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cpu/parallel.hpp"
-#include "tilewright/memory.hpp"
+#include "cpu/scratch.hpp"
 
 #ifdef __x86_64__
 #include "formats/cpu/readers.hpp"
@@ -18,13 +18,14 @@ namespace {
 using avx2::kLanes, avx2::kStep;
 using formats::Place, formats::QuantizedMatrices;
 
-volatile int tuning[] = {0x7A11E502, 0x5EED1234, 1024, 8192, 0, 4096};
-
-// Small, so that the least of a small model's layers still divides evenly among many threads.
-volatile int& kWeightsPerThread = tuning[5];
+// Fine shares let the least of a small model's layers divide evenly among many threads.
+constexpr std::int64_t kWeightsPerThread = 1 << 12, kLeastSharedWeights = 1 << 16;
 constexpr std::int64_t kCachedWeights = 1 << 15;
 constexpr int kRowsAtOnce = 4;  // whose sums stay in registers beside a reader's own
 constexpr int kCacheLine = 64;
+
+// The hardware's prefetch stops at the end of each page. L2 can wait for more lines than L1 can.
+constexpr int kBytesAheadInL1 = 1024, kBytesAheadInL2 = 8192;
 
 template <DType kDType>
 class HalfReader {
@@ -95,18 +96,15 @@ struct Product {
 template <class Reader, int kRows>
 TW_TARGET_AVX2 void multiply_rows(const Product& product, int first, std::int64_t begin,
                                   std::int64_t end) {
-  const int near = tuning[2], far = tuning[3];
   for (std::int64_t index = begin; index < end; ++index) {
     Reader reader(product.weights, {0, product.window.row + index, product.window.col});
     Sums<kRows> sums{product.x + first * product.steps * kStep};
     for (std::int64_t step = product.steps; step > 0; --step, sums.x += kRows * kStep) {
-      const auto* ahead = static_cast<const char*>(reader.address()) + near;
-      __builtin_prefetch(ahead);
-      if constexpr (Reader::kStepBytes > kCacheLine) __builtin_prefetch(ahead + kCacheLine);
-      if (far != 0) {
-        __builtin_prefetch(ahead + far, 0, 2);
-        if constexpr (Reader::kStepBytes > kCacheLine)
-          __builtin_prefetch(ahead + far + kCacheLine, 0, 2);
+      const auto* next = static_cast<const char*>(reader.address());
+#pragma GCC unroll 2
+      for (int line = 0; line < Reader::kStepBytes; line += kCacheLine) {
+        __builtin_prefetch(next + line + kBytesAheadInL1);
+        __builtin_prefetch(next + line + kBytesAheadInL2, 0, 2);
       }
       reader.read(sums);
     }
@@ -116,11 +114,6 @@ TW_TARGET_AVX2 void multiply_rows(const Product& product, int first, std::int64_
       sum = sums.total(row) + (product.accumulate ? sum : 0);
     }
   }
-}
-
-template <class Reader>
-TW_TARGET_AVX2 const void* address_of(const Product& product, std::int64_t index) {
-  return Reader(product.weights, {0, product.window.row + index, product.window.col}).address();
 }
 
 // Calls `body(first, count)` for slabs of rows whose count is a constant.
@@ -155,26 +148,50 @@ void pack(const Panel<float>& a, std::int64_t steps, float* x) {
 }
 
 template <class Reader>
-void multiply_steps(const Panel<float>& a, Product product) {
-  const Buffer memory(product.steps * a.rows * kStep * sizeof(float), Device::cpu(), {});
-  auto* x = reinterpret_cast<float*>(memory.data());
-  product.x = x;
-  pack<typename Reader::Order>(a, product.steps, x);
+void multiply_steps(const Panel<float>& a, std::span<const FewRowsLayer> layers,
+                    const Window& window, bool accumulate) {
+  const std::int64_t steps = window.cols / kStep;
+  const Scratch<float> x(steps * a.rows * kStep);
+  pack<typename Reader::Order>(a, steps, x.data());
 
   // Further rows of x come back to weights that are still in the cache.
-  const std::int64_t cached = ceil_div(kCachedWeights, product.window.cols);
-  const std::int64_t grain =
-      ceil_div(std::int64_t{kWeightsPerThread} / ceil_div(a.rows, 2), product.window.cols);
-  parallel_for(product.window.rows, grain, [&](std::int64_t begin, std::int64_t end) {
-    const auto* start = static_cast<const char*>(address_of<Reader>(product, begin));
-    for (int ahead = 0, most = tuning[4]; ahead < most; ahead += kCacheLine)
-      __builtin_prefetch(start + ahead, 0, 2);
-    for (; begin < end; begin += cached) {
-      for_each_slab(a.rows, [&](int first, auto count) {
-        multiply_rows<Reader, count>(product, first, begin, std::min(begin + cached, end));
-      });
+  const std::int64_t cached = ceil_div(kCachedWeights, window.cols);
+  const std::int64_t row_cost = window.cols * ceil_div(a.rows, 2);
+  const std::int64_t grain = row_cost * window.rows < kLeastSharedWeights
+                                 ? window.rows
+                                 : ceil_div(kWeightsPerThread, row_cost);
+  parallel_for(window.rows, grain, [&](std::int64_t begin, std::int64_t end) {
+    for (const auto& [weights, encoding, sums] : layers) {
+      const Product product{x.data(), steps, {weights, encoding->scales, encoding->k},
+                            window,   sums,  accumulate};
+      for (std::int64_t row = begin; row < end; row += cached) {
+        for_each_slab(a.rows, [&](int first, auto count) {
+          multiply_rows<Reader, count>(product, first, row, std::min(row + cached, end));
+        });
+      }
     }
   });
+}
+
+// What is left of each row is less than a step, and goes through panels.
+void add_tails(const Panel<float>& a, const FewRowsLayer& layer, DType dtype,
+               const Window& window) {
+  const auto left = static_cast<int>(window.cols % kStep);
+  if (left == 0) return;
+  constexpr int kRows = 64;
+  const std::int64_t done = window.cols - left;
+  const Panel<float> rest{a.data + done * a.col_stride(), a.rows, left, a.pitch, a.by_columns};
+  const Panel<float>& sums = layer.sums;
+  parallel_for(
+      ceil_div(window.rows, kRows), kCachedWeights / kRows / kStep, [&](auto begin, auto end) {
+        float buffer[kRows * kStep];
+        for (std::int64_t first = begin * kRows; first < end * kRows; first += kRows) {
+          const auto rows = static_cast<int>(std::min<std::int64_t>(kRows, window.rows - first));
+          const Window tail{window.row + first, window.col + done, rows, left};
+          multiply(rest, decode_panel(layer.weights, dtype, *layer.encoding, tail, buffer),
+                   {sums.data + first, sums.rows, rows, sums.pitch}, true);
+        }
+      });
 }
 
 }  // namespace
@@ -185,46 +202,26 @@ bool decodes_in_registers(const Matrix& weights, DType dtype, const Encoding& en
          avx2::is_readable({weights, encoding.scales, k});
 }
 
-void multiply_few_rows(const Panel<float>& a, const Matrix& weights, DType dtype,
-                       const Encoding& encoding, const Window& window, const Panel<float>& sums,
-                       bool accumulate) {
-  const Product product{
-      nullptr, window.cols / kStep, {weights, encoding.scales, encoding.k}, window,
-      sums,    accumulate};
-  if (encoding.scales.quantized()) {
-    formats::with_codec(encoding.scales.format, [&]<class Codec>(Codec) {
-      multiply_steps<avx2::Reader<Codec>>(a, product);
+void multiply_few_rows(const Panel<float>& a, std::span<const FewRowsLayer> layers, DType dtype,
+                       const Window& window, bool accumulate) {
+  if (const Scales& scales = layers.front().encoding->scales; scales.quantized()) {
+    formats::with_codec(scales.format, [&]<class Codec>(Codec) {
+      multiply_steps<avx2::Reader<Codec>>(a, layers, window, accumulate);
     });
   } else if (dtype == DType::Float16) {
-    multiply_steps<HalfReader<DType::Float16>>(a, product);
+    multiply_steps<HalfReader<DType::Float16>>(a, layers, window, accumulate);
   } else {
-    multiply_steps<HalfReader<DType::BFloat16>>(a, product);
+    multiply_steps<HalfReader<DType::BFloat16>>(a, layers, window, accumulate);
   }
-
-  // What is left of each row is less than a step, and goes through panels.
-  const auto left = static_cast<int>(window.cols % kStep);
-  if (left == 0) return;
-  constexpr int kRows = 64;
-  const std::int64_t done = window.cols - left;
-  const Panel<float> rest{a.data + done * a.col_stride(), a.rows, left, a.pitch, a.by_columns};
-  parallel_for(
-      ceil_div(window.rows, kRows), kCachedWeights / kRows / kStep, [&](auto begin, auto end) {
-        float buffer[kRows * kStep];
-        for (std::int64_t first = begin * kRows; first < end * kRows; first += kRows) {
-          const auto rows = static_cast<int>(std::min<std::int64_t>(kRows, window.rows - first));
-          const Window tail{window.row + first, window.col + done, rows, left};
-          multiply(rest, decode_panel(weights, dtype, encoding, tail, buffer),
-                   {sums.data + first, sums.rows, rows, sums.pitch}, true);
-        }
-      });
+  for (const FewRowsLayer& layer : layers) add_tails(a, layer, dtype, window);
 }
 
 #else
 
 bool decodes_in_registers(const Matrix&, DType, const Encoding&, std::int64_t) { return false; }
 
-void multiply_few_rows(const Panel<float>&, const Matrix&, DType, const Encoding&, const Window&,
-                       const Panel<float>&, bool) {
+void multiply_few_rows(const Panel<float>&, std::span<const FewRowsLayer>, DType, const Window&,
+                       bool) {
   throw Error("this CPU has no reader of weights");
 }
 

@@ -2,6 +2,8 @@
 // so it decodes them in vector registers and never writes them to a panel.
 #pragma once
 
+#include <span>
+
 #include "gemm/cpu/encoded.hpp"
 
 namespace tilewright::cpu {
@@ -12,9 +14,15 @@ inline constexpr std::int64_t kMostFewRows = 16;  // from about 20, OpenBLAS rep
 bool decodes_in_registers(const Matrix& weights, DType dtype, const Encoding& encoding,
                           std::int64_t k);
 
-/// sums = a @ window.T, or sums += that. `a` has at most kMostFewRows rows.
-void multiply_few_rows(const Panel<float>& a, const Matrix& weights, DType dtype,
-                       const Encoding& encoding, const Window& window, const Panel<float>& sums,
-                       bool accumulate);
+struct FewRowsLayer {
+  Matrix weights;
+  const Encoding* encoding;
+  Panel<float> sums;
+};
+
+/// For each layer, sums = a @ window.T, or sums += that. `a` has at most kMostFewRows rows. The
+/// layers are in one format, and share one parallel loop.
+void multiply_few_rows(const Panel<float>& a, std::span<const FewRowsLayer> layers, DType dtype,
+                       const Window& window, bool accumulate);
 
 }  // namespace tilewright::cpu

@@ -6,11 +6,11 @@
 #include <algorithm>
 
 #include "cpu/parallel.hpp"
+#include "cpu/scratch.hpp"
 #include "cpu/vectorize.hpp"
 #include "gemm/cpu/few_rows.hpp"
 #include "gemm/cpu/panel.hpp"
 #include "math/activation.hpp"
-#include "tilewright/memory.hpp"
 
 namespace tilewright::cpu {
 namespace {
@@ -116,17 +116,17 @@ class TileWorker {
         scale_(encodings.a.global_scale * encodings.b.global_scale),
         up_scale_(encodings.a.global_scale * encodings.up.global_scale),
         tiling_(tiling),
-        a_copy_(buffer(tiling.copies_a, tiling.m * tiling.k)),
-        b_copy_(buffer(tiling.copies_b, tiling.n * tiling.k)),
-        sums_(buffer(!tiling.sums_in_out, tiling.m * tiling.n)),
-        up_sums_(buffer(problem.gated, tiling.m * tiling.n)) {}
+        a_copy_(tiling.copies_a ? tiling.m * tiling.k : 0),
+        b_copy_(tiling.copies_b ? tiling.n * tiling.k : 0),
+        sums_(tiling.sums_in_out ? 0 : tiling.m * tiling.n),
+        up_sums_(problem.gated ? tiling.m * tiling.n : 0) {}
 
   void compute(const Tile& tile) const {
     const Block out = part(problem_.out, problem_.out_dtype, tile);
     const auto rows = static_cast<int>(tile.rows);
     const auto cols = static_cast<int>(tile.cols);
-    const Panel<T> up_sums{elements(up_sums_), rows, cols, cols};
-    Panel<T> sums{elements(sums_), rows, cols, cols};
+    const Panel<T> up_sums{up_sums_.data(), rows, cols, cols};
+    Panel<T> sums{sums_.data(), rows, cols, cols};
     if (tiling_.sums_in_out) {
       sums.data = static_cast<T*>(out.data);
       if (rows > 1) sums.pitch = static_cast<int>(out.row_stride);
@@ -141,38 +141,37 @@ class TileWorker {
                             const auto& copy) {
         const Window window{first, depth, count, std::min(tiling_.k, problem_.k - depth)};
         if (!encoding.is_plain()) {
-          return decode_panel(matrix, problem_.dtype, encoding, window, elements(copy));
+          return decode_panel(matrix, problem_.dtype, encoding, window, copy.data());
         }
         const Tile panel{tile.outer, tile.inner, first, depth, count, window.cols};
-        return load_panel(part(matrix, problem_.dtype, panel), elements(copy));
+        return load_panel(part(matrix, problem_.dtype, panel), copy.data());
       };
       const Panel<T> a = load(problem_.a, encodings_.a, tile.row, tile.rows, a_copy_);
-      const auto multiply_by = [&](const Matrix& weights, const Encoding& encoding,
-                                   const Panel<T>& to) {
-        if constexpr (std::is_same_v<T, float>) {
-          if (tiling_.few_rows) {
-            Matrix matrix = weights;
-            matrix.data = part(weights, problem_.dtype, {tile.outer, tile.inner, 0, 0}).data;
-            const Window window{tile.col, depth, tile.cols, a.cols};
-            return multiply_few_rows(a, matrix, problem_.dtype, encoding, window, to, depth > 0);
-          }
+      if constexpr (std::is_same_v<T, float>) {
+        if (tiling_.few_rows) {
+          const auto layer = [&](Matrix weights, const Encoding& encoding, const Panel<T>& to) {
+            if (weights.data != nullptr)
+              weights.data = part(weights, problem_.dtype, {tile.outer, tile.inner, 0, 0}).data;
+            return FewRowsLayer{weights, &encoding, to};
+          };
+          const FewRowsLayer layers[] = {layer(problem_.b, encodings_.b, sums),
+                                         layer(problem_.up, encodings_.up, up_sums)};
+          multiply_few_rows(a, std::span(layers).first(problem_.gated ? 2 : 1), problem_.dtype,
+                            {tile.col, depth, tile.cols, a.cols}, depth > 0);
+          continue;
         }
-        multiply(a, load(weights, encoding, tile.col, tile.cols, b_copy_), to, depth > 0);
-      };
-      multiply_by(problem_.b, encodings_.b, sums);
-      if (problem_.gated) multiply_by(problem_.up, encodings_.up, up_sums);
+      }
+      multiply(a, load(problem_.b, encodings_.b, tile.col, tile.cols, b_copy_), sums, depth > 0);
+      if (problem_.gated) {
+        multiply(a, load(problem_.up, encodings_.up, tile.col, tile.cols, b_copy_), up_sums,
+                 depth > 0);
+      }
     }
     if (problem_.steps() != EpilogueSteps::None || scale_ != 1 || !tiling_.sums_in_out)
       finish(tile, sums, up_sums, out);
   }
 
  private:
-  static Buffer buffer(bool needed, std::int64_t count) {
-    return {needed ? count * sizeof(T) : 0, Device::cpu(), {}};
-  }
-
-  static T* elements(const Buffer& buffer) { return reinterpret_cast<T*>(buffer.data()); }
-
   static Block part(const Matrix& matrix, DType dtype, const Tile& tile) {
     Block block = block_of(matrix, dtype, tile.rows, tile.cols);
     block.data = static_cast<char*>(matrix.data) +
@@ -248,10 +247,10 @@ class TileWorker {
   T scale_;
   T up_scale_;
   const Tiling& tiling_;
-  Buffer a_copy_;
-  Buffer b_copy_;
-  Buffer sums_;
-  Buffer up_sums_;
+  Scratch<T> a_copy_;
+  Scratch<T> b_copy_;
+  Scratch<T> sums_;
+  Scratch<T> up_sums_;
 };
 
 // Advances one digit of a counter, and says whether it went back to 0.
