@@ -176,7 +176,7 @@ def check(value: Any, form: Any, name: str = "run") -> None:
 
 def read_rows(paths: Iterable[Path]) -> dict[str, Row]:
     """A later file's row replaces an earlier one's."""
-    rows = {}
+    rows: dict[str, Row] = {}
     for path in paths:
         try:
             run = json.loads(path.read_bytes())
