@@ -99,7 +99,8 @@ class Model:
                 large batches. By default they do if the checkpoint was made for that. Each row
                 takes its own scale, so none is clipped to a calibrated `input_scale`.
             layout: That of NVFP4 weights, as for `QuantizedTensor.from_checkpoint`.
-            generation_config: Settings that replace those of generation_config.json.
+            generation_config: Settings that replace those of generation_config.json. A key that is
+                no setting, or that each call decides (`max_new_tokens`), is a ValueError.
             cache_tokens: The most tokens in the KV cache, which otherwise grows as needed.
 
         Raises:

@@ -124,7 +124,8 @@ class Tokenizer:
                 `tokenizer_config.json` decides, and usually leaves it off.
             **variables: For the template, such as `tools` or `enable_thinking`, in JSON's types.
                 transformers' options for padding, tensors and `continue_final_message` are a
-                TypeError.
+                TypeError. So is what looks like a misspelling of one of the template's variables.
+                Others that it lacks are ignored.
         """
         loaded = self._loaded
         if sanitize_control_tokens is None:
