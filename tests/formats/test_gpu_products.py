@@ -120,6 +120,22 @@ def test_a_layer(gpu_tier, scheme, dtype, m, n, k, rng):
     )
 
 
+@in_schemes([NVFP4, FP8[0], INT4[0]])
+@pytest.mark.parametrize("addends", [["bias"], ["residual"], ["bias", "residual"]], ids="-".join)
+def test_addends_of_many_tokens(gpu_tier, scheme, addends, rng):
+    x, weight = randn(rng, (283, 256), "bfloat16"), drawn(rng, scheme, (202, 256))
+    shapes = {"bias": (202,), "residual": (283, 202)}
+    given = {name: randn(rng, shapes[name], "bfloat16") for name in addends}
+    expected = linear(x, weight, given.get("bias"), residual=given.get("residual"))
+    operands = place(x, "cuda"), weight.on("cuda")
+    options = {name: place(array, "cuda") for name, array in given.items()}
+    check_plans(
+        gpu_tier,
+        lambda out: tw.linear(*operands, **options, out=out),
+        output(expected, "bfloat16", gpu_tier),
+    )
+
+
 @in_schemes()
 @pytest.mark.parametrize(("m", "n", "k"), [(3, 140, 1440), (70, 140, 480)])
 def test_a_gated_layer(gpu_tier, scheme, m, n, k, rng):

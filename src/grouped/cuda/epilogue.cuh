@@ -46,13 +46,13 @@ class Epilogue {
     }
   }
 
-  /// For split 0.
+  /// For split 0. `scale` is for the sums of b, and `deferred_scale` as TileInfo's for those of up.
   template <int kValues>
   TW_DEVICE void finish_tile(const GroupedProduct& product, const TileInfo& tile_info,
-                             StorePath path, W (&sums)[1][kValues], float deferred_scale) const {
+                             StorePath path, W (&sums)[1][kValues], W scale,
+                             float deferred_scale) const {
     const GemmProblem& gemm = product.gemm;
     const Tile& tile = tile_info.tile;
-    const W scale = tile_info.scale(product, deferred_scale);
     const int first_col =
         role_.first_col(tile, gemm.gated) + warp_ % 4 * (kCols >> int{gemm.gated});
     if (first_col >= gemm.n) return;

@@ -1,5 +1,7 @@
 #include "grouped/cuda/gpu.hpp"
 
+#include <atomic>
+
 #include "core/environment.hpp"
 #include "gemm/cuda/kernels.hpp"
 #include "grouped/cuda/blackwell/block_scaled.hpp"
@@ -7,12 +9,33 @@
 #include "grouped/cuda/grouped.hpp"
 #include "grouped/plan/block_scaled_planner.hpp"
 #include "grouped/plan/planner.hpp"
+#include "runtime/cuda_api.hpp"
 
 namespace tilewright::ops {
 namespace {
 
-GroupedPlan choose(const GroupedProblem& problem, const Target& target, std::size_t rank) {
-  const std::vector<GroupedPlan> plans = rank_grouped_plans(problem, target);
+// As rank_grouped_plans takes it. Only Hopper's plans were fitted to more than one memory.
+double bandwidth_of(const Call& call) {
+  constexpr int kKnownDevices = 64;
+  constexpr double kH100 = 2619e3 * 5120 / 132;  // kHz times bits, for each SM
+  static std::atomic<double> known[kKnownDevices];
+  const int device = call.device().index;
+  if (!call.target().allows(Tier::Sm90) || device >= kKnownDevices) return 1;
+  if (known[device] == 0) {
+    const auto read = [&](cudaDeviceAttr attribute) {
+      int value = 0;
+      runtime::check(cudaDeviceGetAttribute(&value, attribute, device),
+                     "reading a device's memory speed");
+      return std::max<double>(value, 1);
+    };
+    known[device] = read(cudaDevAttrMemoryClockRate) * read(cudaDevAttrGlobalMemoryBusWidth);
+  }
+  return known[device] / call.target().sm_count / kH100;
+}
+
+GroupedPlan choose(const Call& call, const GroupedProblem& problem, std::size_t rank) {
+  const std::vector<GroupedPlan> plans =
+      rank_grouped_plans(problem, call.target(), bandwidth_of(call));
   return plans[std::min(rank, plans.size() - 1)];
 }
 
@@ -45,7 +68,7 @@ void run_block_scaled(const Call& call, GroupedProblem problem, const BlockScale
                                        fits ? workspace.data() : scratch.data(), stream);
   if (plan.may_leave_groups) {
     gpu::grouped::run(
-        {problem, choose(problem, call.target(), requested_plan_rank()), call.target(), stream});
+        {problem, choose(call, problem, requested_plan_rank()), call.target(), stream});
   }
 }
 
@@ -64,7 +87,7 @@ void run_grouped_on_gpu(const Call& call, const GroupedProblem& problem,
     if (rank == own_rank) return run_few_tokens(call, problem, {}, *plan);
     if (rank > own_rank) --rank;
   }
-  const GroupedPlan plan = choose(problem, call.target(), rank);
+  const GroupedPlan plan = choose(call, problem, rank);
   call.record(describe(plan, problem));
   if (plan.slices > 1 && !plan.has_twins) return run_slices(call, problem, plan);
   gpu::grouped::run({problem, plan, call.target(), call.stream().handle});

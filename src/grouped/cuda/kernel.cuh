@@ -79,6 +79,7 @@ class Consumer {
         if (!Twin::add_up(params_, sums[0], epilogue.buffer(), memory_.twin_barrier())) continue;
       }
       epilogue.finish_tile(product, tile_info, params_.store_paths[tile.product], sums,
+                           tile_info.scale(product, deferred_scale(product)),
                            deferred_scale(product));
     }
   }
@@ -273,7 +274,7 @@ void launch_quantized(const Launch& request) {
     return launch_decoding<kFamily, DecoderOf<kFormat, Half>>(request);
   }
   if constexpr (kFamily == GemmFamily::Wgmma && kFormat == QuantizedFormat::Int4) {
-    if (PlainInt4Decoder::reads(request.problem.products[0].b) && !(experiment() & 32)) {
+    if (PlainInt4Decoder::reads(request.problem.products[0].b)) {
       return launch_plain_int4(request);
     }
   }

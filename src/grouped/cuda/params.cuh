@@ -20,10 +20,10 @@ struct LoadPlan {
   Access scales;
   int length;  ///< of a row of the weights: its values if dense, or else the bytes of its codes
   int blocks;  ///< the k-blocks of a slice: a positive multiple of the splits
-  int twin_blocks = 0;       ///< the same if the two slices are twins
-  bool tma_weights = false;  ///< TMA can load the weights
-  bool keeps_weights = false;
-  bool tma_tokens = false;  ///< and the tokens too
+  int twin_blocks = 0;         ///< the same if the two slices are twins
+  bool tma_weights = false;    ///< TMA can load the weights
+  bool keeps_weights = false;  ///< see GroupedPlan
+  bool tma_tokens = false;     ///< and the tokens too
 
   /// Of this CTA's slice.
   TW_DEVICE int first_block() const {
@@ -39,10 +39,11 @@ struct LoadPlan {
 /// Which columns of the result a warp's two halves of 8 weight rows are (see RowHalf), and so how
 /// the epilogue stores them.
 enum class StorePath : std::uint8_t {
-  Direct,       ///< as Interleaved, and straight from registers: a plain product
-  DirectFloat,  ///< the same in float32, as the sums of a slice are
-  Interleaved,  ///< even and odd
-  Stacked,      ///< the first 8 and the next, or the gate and up
+  Direct,        ///< as Interleaved, and straight from registers: a plain product
+  DirectAdding,  ///< the same after a bias and a residual, in a wide tile
+  DirectFloat,   ///< as Direct, in float32, as the sums of a slice are
+  Interleaved,   ///< even and odd
+  Stacked,       ///< the first 8 and the next, or the gate and up
 };
 
 /// One product's operands, for TMA.
@@ -58,7 +59,6 @@ struct Params {
   int stages;
   int stage_bytes;
   int token_stages;  ///< of a wide plan
-  int experiment;
   LoadPlan loads[2];
   StorePath store_paths[2];
   GroupedProblem problem;
@@ -109,15 +109,17 @@ inline Params make_params(const Launch& launch, GroupedGeometry geometry) {
                 .stages = plan.stages,
                 .stage_bytes = geometry.stage_bytes(plan.splits * plan.tile_tokens),
                 .token_stages = plan.token_stages,
-                .experiment = experiment(),
+
                 .problem = launch.problem};
   for (int i = 0; i < launch.problem.product_count; ++i) {
     const GroupedProduct& product = launch.problem.products[i];
     const GemmProblem& gemm = product.gemm;
     params.loads[i] = plan_loads(product, plan, geometry.block_k());
-    params.loads[i].keeps_weights =
-        (gemm.b.row_stride % 128 != 0 && plan.weight_format) != bool(params.experiment & 2);
+    params.loads[i].keeps_weights = plan.keeps_weights;
     params.store_paths[i] = store_path_of(gemm, params.loads[i]);
+    if (plan.is_wide() && gemm.steps() != EpilogueSteps::None && adds_pairs(gemm)) {
+      params.store_paths[i] = StorePath::DirectAdding;
+    }
     params.tiling.cols[i] = plan.tile_cols(gemm);
     params.tiling.column_tiles += static_cast<int>(ceil_div(gemm.n, params.tiling.cols[i]));
     if (i == 0) params.tiling.first_tiles = params.tiling.column_tiles;

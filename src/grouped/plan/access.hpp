@@ -72,4 +72,16 @@ inline bool tma_can_read_tokens(const GroupedProduct& product, const Groups& gro
          groups.capacity <= Groups::kMost;
 }
 
+/// Whether the epilogue is at most a bias and a residual, and they and the result lie in 32-bit
+/// pairs of columns.
+inline bool adds_pairs(const GemmProblem& gemm) {
+  const auto has_pairs = [&](const Matrix& matrix) {
+    return matrix.data == nullptr ||
+           (access_of(matrix, gemm.n, 2) != Access::Elements && has_32_bit_pitch(matrix, 2));
+  };
+  return includes(EpilogueSteps::Bias | EpilogueSteps::AddC, gemm.steps()) &&
+         gemm.out_dtype == gemm.dtype && has_pairs(gemm.out) && has_pairs(gemm.epilogue.bias) &&
+         has_pairs(gemm.epilogue.c);
+}
+
 }  // namespace tilewright

@@ -1,8 +1,6 @@
 // The grouped kernel's geometry, and the planner's decisions about one grouped product.
 #pragma once
 
-#include <cstdlib>
-
 #include "gemm/plan/plan.hpp"
 #include "grouped/problem.hpp"
 
@@ -105,11 +103,6 @@ struct WideGeometry {
   }
 };
 
-inline int experiment() {
-  const char* text = std::getenv("TW_GROUPED");
-  return text != nullptr ? static_cast<int>(std::strtol(text, nullptr, 0)) : 0;
-}
-
 struct GroupedPlan {
   GemmFamily family = GemmFamily::Blas;
   std::optional<QuantizedFormat> weight_format{};  ///< none if they are dense
@@ -130,7 +123,8 @@ struct GroupedPlan {
   int tile_rows = 0;
   int tile_tokens = 0;  ///< at most; a tile is as wide as its tokens need
   int stages = 0;
-  int token_stages = 0;  ///< if the tokens have a ring of their own: see WideGeometry
+  int token_stages = 0;        ///< if the tokens have a ring of their own: see WideGeometry
+  bool keeps_weights = false;  ///< in L2, though only one tile reads them
   std::size_t shared_bytes = 0;
   double cycles = 0;  ///< an estimate
 

@@ -16,8 +16,32 @@ GemmFamily family_for(DType dtype, const Target& target) {
   return target.allows(Tier::Sm90) ? GemmFamily::Wgmma : GemmFamily::Mma;
 }
 
+// Group sizes are on the device, so it takes the rows to fall on the groups at random.
+struct Load {
+  double busy_groups;
+  double rows;           ///< of a rather full one
+  double weight_values;  ///< that the first product reads
+  bool straddles_lines;  ///< its rows of codes do not start on cache lines
+  double bandwidth;
+
+  Load(const GroupedProblem& problem, double memory_bandwidth) : bandwidth(memory_bandwidth) {
+    const Groups& groups = problem.groups;
+    const auto count = static_cast<double>(groups.count);
+    const auto all_rows =
+        static_cast<double>(std::max<std::int64_t>(problem.products[0].gemm.m, 1));
+    busy_groups = count * (1 - std::pow(1 - 1 / count, all_rows));
+    const double mean_rows = all_rows / busy_groups;
+    rows = std::min(mean_rows + (groups.count > 1 ? std::sqrt(mean_rows) : 0),
+                    static_cast<double>(groups.max_rows));
+    const GemmProblem& gemm = problem.products[0].gemm;
+    weight_values = busy_groups * static_cast<double>(gemm.n * gemm.k << int{gemm.gated});
+    straddles_lines = problem.products[0].b.quantized() && gemm.b.row_stride % kSwizzleBytes != 0;
+  }
+};
+
 // The SM clock cycles of one stage of that many tokens. Only their order matters.
-double stage_cycles(const GroupedPlan& plan, const Geometry& geometry, double tokens) {
+double stage_cycles(const GroupedPlan& plan, const Geometry& geometry, const Load& load,
+                    double tokens) {
   if (plan.is_wide()) {
     const int width =
         WideGeometry::width(WideGeometry::width_index(static_cast<int>(std::ceil(tokens))));
@@ -36,29 +60,13 @@ double stage_cycles(const GroupedPlan& plan, const Geometry& geometry, double to
   const bool is_fp8 = plan.weight_format == QuantizedFormat::Fp8;
   const double decoding = deep ? 1750 + 3.5 * token_rows : (is_fp8 ? 550 : 700) * plan.atoms;
   // Only deep stages keep up with memory, which prefers the longer stretch of each row that splits
-  // read.
-  const double loading = deep ? (plan.splits == 1 ? 2330 : 2200)
+  // read. So do rows that straddle cache lines, whatever the bandwidth.
+  const double stretch = 1 / load.bandwidth + (load.straddles_lines ? 0.4 / plan.splits : 0);
+  const double loading = deep ? (plan.splits == 1 ? 2330 : 2200) * stretch
                               : (geometry.tokens_at() + token_rows * kSwizzleBytes) / kPortBytes;
   return std::max(
       {plan.weight_format ? decoding + kExposed * multiplying : 0, multiplying, loading});
 }
-
-// Group sizes are on the device, so it takes the rows to fall on the groups at random.
-struct Load {
-  double busy_groups;
-  double rows;  ///< of a rather full one
-
-  explicit Load(const GroupedProblem& problem) {
-    const Groups& groups = problem.groups;
-    const auto count = static_cast<double>(groups.count);
-    const auto all_rows =
-        static_cast<double>(std::max<std::int64_t>(problem.products[0].gemm.m, 1));
-    busy_groups = count * (1 - std::pow(1 - 1 / count, all_rows));
-    const double mean_rows = all_rows / busy_groups;
-    rows = std::min(mean_rows + (groups.count > 1 ? std::sqrt(mean_rows) : 0),
-                    static_cast<double>(groups.max_rows));
-  }
-};
 
 double estimate_cycles(const GroupedPlan& plan, const Geometry& geometry,
                        const GroupedProblem& problem, const Load& load, const Target& target) {
@@ -74,19 +82,22 @@ double estimate_cycles(const GroupedPlan& plan, const Geometry& geometry,
                         static_cast<double>(ceil_div(gemm.n, plan.tile_cols(gemm)));
     const auto stages =
         static_cast<double>(plan.slice_blocks(gemm.k, geometry.block_k())) / plan.splits;
+    // The general epilogue is bound by latency, and wide tiles have half the warps to hide it.
+    const bool is_general =
+        plan.slices == 1 && gemm.steps() != EpilogueSteps::None && !adds_pairs(gemm);
+    const double surcharge = !plan.is_wide() || !is_general ? 0 : gemm.gated ? 400 : 1000;
     tiles += more;
-    cycles += more * (stages * stage_cycles(plan, geometry, tokens) + kPerTile +
-                      epilogue_steps * kPerEpilogueStep * plan.splits);
+    cycles += more * (stages * stage_cycles(plan, geometry, load, tokens) + kPerTile +
+                      epilogue_steps * (kPerEpilogueStep * plan.splits + surcharge));
   }
   const int at_once =
       plan.is_wide() ? target.clusters_at_once(WideGeometry::kCluster) : target.sm_count;
   const int ctas = at_once / plan.slices * plan.slices;
   double multiplying = std::ceil(tiles / ctas) * cycles / tiles;
   if (plan.weight_format == QuantizedFormat::Fp8) {  // which memory limits before decoding does
-    const GemmProblem& gemm = problem.products[0].gemm;
-    const double bytes = load.busy_groups * static_cast<double>(gemm.n * gemm.k << int{gemm.gated});
-    const double loading =
-        bytes / (kMemoryBytesPerSm * target.sm_count) * (plan.splits == 1 ? 1.15 : 1);
+    const double loading = load.weight_values /
+                           (kMemoryBytesPerSm * load.bandwidth * target.sm_count) *
+                           (plan.splits == 1 ? 1.15 : 1);
     multiplying = overlap(multiplying, loading);
   }
   if (plan.slices == 1) return multiplying;
@@ -174,11 +185,16 @@ GroupedPlan wide_plan(GroupedPlan plan, const Geometry& geometry, int tile_token
 
 }  // namespace
 
-std::vector<GroupedPlan> rank_grouped_plans(const GroupedProblem& problem, const Target& target) {
+std::vector<GroupedPlan> rank_grouped_plans(const GroupedProblem& problem, const Target& target,
+                                            double bandwidth) {
   const GroupedProduct& product = problem.products[0];
   GroupedPlan plan{.family = family_for(product.gemm.dtype, target),
                    .weight_format = format_of(product.b)};
-  const Load load(problem);
+  const Load load(problem, bandwidth);
+  // The next stage needs the rest of a straddled line. Fewer weights would rather spare the cache.
+  plan.keeps_weights = (load.straddles_lines &&
+                        load.weight_values > 2.0 * static_cast<double>(target.l2_cache_size)) !=
+                       (std::getenv("TW_GROUPED") != nullptr);
   const int slices = most_slices(problem, target);
   std::vector<GroupedPlan> plans;
   plans.reserve(24);
@@ -211,9 +227,11 @@ std::vector<GroupedPlan> rank_grouped_plans(const GroupedProblem& problem, const
     }
   };
   if (plan.family == GemmFamily::Wgmma && can_go_deep(problem)) {
-    // Half of the tokens leave room for one more stage. That delays the first, so it loses a tie.
-    add_plans(Geometry::kDeepAtoms, false);
-    add_plans(Geometry::kDeepAtoms, true);
+    // Half of the tokens leave room for one more stage. That delays the first, so it loses a tie
+    // unless memory is quick enough to need it.
+    const bool needs_more = bandwidth > 1.2;
+    add_plans(Geometry::kDeepAtoms, needs_more);
+    add_plans(Geometry::kDeepAtoms, !needs_more);
   }
   add_plans(Geometry::usual_atoms(plan.family, plan.weight_format), false);
   if (plan.family == GemmFamily::Wgmma && can_go_wide(problem, target)) {

@@ -82,6 +82,25 @@ TEST_P(GroupedPlanner, CtasShareKOnlyWhereTilesAreFewAndNoTableGivesTheRows) {
   }
 }
 
+TEST_P(GroupedPlanner, ManyTokensOnHopperTakeWideTilesIfTmaCanReadThem) {
+  const Target target = Target::of(DeviceCapabilities::for_sm(GetParam()));
+  const auto best = [&](std::int64_t rows, std::int64_t token_stride) {
+    alignas(16) static std::byte scales;
+    GroupedProblem problem = problem_of({1, rows, 4096, 4096}, DType::BFloat16, true);
+    GroupedProduct& product = problem.products[0];
+    product.gemm.a = {nullptr, token_stride, 1};
+    product.gemm.b = {nullptr, 2048, 1};
+    product.b.blocks = {&scales, 256, 1};
+    return rank_grouped_plans(problem, target).front();
+  };
+  const GroupedPlan plan = best(4096, 4096);
+  EXPECT_EQ(plan.is_wide(), GetParam() == 90);
+  EXPECT_LE(plan.shared_bytes, target.shared_mem_per_block);
+  EXPECT_FALSE(best(4096, 4098).is_wide());
+  EXPECT_FALSE(best(64, 4096).is_wide());
+  EXPECT_EQ(best(16, 4096).has_twins, GetParam() == 90);
+}
+
 TEST_P(GroupedPlanner, OneTokenTakesTheKernelForFewIfItsRowsAreAligned) {
   const Target target = Target::of(DeviceCapabilities::for_sm(GetParam()));
   const auto plan_for = [&](std::int64_t tokens, std::int64_t k, const Target& on) {

@@ -8,8 +8,8 @@
 #include "device/launch.cuh"
 #include "device/ptx/wgmma_wide.cuh"
 #include "formats/cuda/decoders.cuh"
-#include "grouped/cuda/epilogue.cuh"
 #include "grouped/cuda/quantized_weights.cuh"
+#include "grouped/cuda/sm90/wide/addends.cuh"
 #include "grouped/cuda/sm90/wide/token_ring.cuh"
 
 namespace tilewright::gpu::grouped {
@@ -67,11 +67,8 @@ class WideCta {
 
       Sums sums = {};
       multiply(sums, tile, WideGeometry::width_index(tokens), warp);
-      if (params_.experiment & 1) continue;
-      ptx::pin(warp);
-      Epilogue<T>(memory_.epilogue_buffers(), warp, role_of(warp / 4))
-          .finish_tile(params_.problem.products[tile.product], tile_info,
-                       params_.store_paths[tile.product], sums, Weights::kDeferredScale);
+      ptx::pin(warp);  // or what follows from it is hoisted, and takes registers
+      finish(sums, tile_info, warp);
     }
   }
 
@@ -178,6 +175,22 @@ class WideCta {
     ptx::wgmma_commit();
     ptx::wgmma_wait<1>();
     starts_atom ? tokens_.release_previous(lane_, batch > 0 || !starts_tile) : tokens_.advance();
+  }
+
+  TW_DEVICE void finish(Sums& sums, const TileInfo& tile_info, int warp) const {
+    const Tile& tile = tile_info.tile;
+    const GroupedProduct& product = params_.problem.products[tile.product];
+    const StorePath path = params_.store_paths[tile.product];
+    const Role role = role_of(warp / 4);
+    float scale = tile_info.scale(product, Weights::kDeferredScale);
+    if (path == StorePath::DirectAdding) {
+      add_addends<T>(product.gemm, tile, role.first_col(tile, false) + warp % 4 * 16, sums[0],
+                     scale);
+      scale = 1;
+    }
+    Epilogue<T>(memory_.epilogue_buffers(), warp, role)
+        .finish_tile(product, tile_info, path == StorePath::DirectAdding ? StorePath::Direct : path,
+                     sums, scale, Weights::kDeferredScale);
   }
 
   const Params& params_;
