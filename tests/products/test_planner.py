@@ -140,3 +140,9 @@ def test_the_plan_is_what_runs(device, mode):
         tw.matmul(x, weight.T, precision=mode.precision)
         planned = caps.plan_matmul(mode.dtype, m, n, k, precision=mode.precision).kernel
         assert tw.last_kernel().name == planned.name
+
+
+@every_generation
+def test_only_hopper_splits_an_fma_sum_in_a_cluster(sm):
+    name = plan(sm, FP32, (40, 40, 512)).kernel.name
+    assert ("_k" in name) == (GENERATIONS[sm][0] == "sm90"), name

@@ -1,5 +1,5 @@
-// The cost model's part for the FMA and direct kernels, in the same units. It is fitted to an
-// H100's timings of the best few dozen plans for 2,900 random products and batches.
+// The cost model's part for the FMA and direct kernels, in the same units. It is fitted to
+// Hopper's timings of the best few dozen plans for each of many random products and batches.
 #include <cmath>
 
 #include "gemm/plan/cost_model.hpp"
@@ -8,23 +8,74 @@
 namespace tilewright::ops {
 namespace {
 
-// The FMA kernel. A CTA has a warp for each scheduler, so these count one thread's work.
-static_assert(std::ranges::all_of(kFmaTiles, [](FmaTile tile) { return tile.threads() == 128; }));
-constexpr double kFmaStart = 2400;
-constexpr double kFmaCta = 1200;
-constexpr double kFmaWait = 420;    // for each block, unless other CTAs hide it
-constexpr double kCrowding = 0.63;  // of a last round's CTAs: an SM frees all of its places at once
-constexpr double kSharedReads = 1.4;  // for each FMA, if a thread had one row
-constexpr double kLoadedValue = 14;
-constexpr double kUnpackedRow = 60;       // more for each row of a block, which straddles sectors
-constexpr double kTransposedValue = 3.6;  // more
+// The FMA kernel. An SM issues an instruction for each of 128 threads in a cycle.
+constexpr double kLanes = 128;
+constexpr double kFmaStart = 3000;
+
+struct FmaTileCost {
+  double per_fma;
+  double per_cta;
+};
+
+// In the order of kFmaTiles. Those that float32 does not use are not fitted.
+constexpr auto kTileCosts = std::to_array<FmaTileCost>({
+    {0.933, 1700},
+    {1.05, 900},
+    {1.15, 600},
+    {1.15, 600},
+    {1.3, 600},
+    {1.7, 700},
+    {0.999, 440},
+    {1.05, 330},
+    {0.948, 850},
+    {1.06, 400},
+    {1.28, 450},
+    {1.36, 480},
+    {1.62, 780},
+    {1.11, 250},
+    {1.19, 120},
+});
+static_assert(kTileCosts.size() == kFmaTiles.size());
 constexpr double kFloat64 = 2.4;
-constexpr double kStoredCoalesced = 35;  // for each sum, beyond storing it in an aligned vector
-constexpr double kStoredByRows = 44;
-constexpr double kSwappedResult = 2.1;  // an SM's time for each, in the memory system
-constexpr double kFmaReduction = 4300;
-constexpr double kFmaPerSplit = 80;
-constexpr double kFmaScratchTrips = 1;
+
+// Instructions, or their equal in stalls, for each value that is loaded.
+constexpr double kVector = 1.84;
+constexpr double kElement = 4;
+constexpr double kTransposed = 7.5;
+constexpr double kStraddle = 2;  // more, if rows straddle sectors
+constexpr double kThroughRegisters = 6.1;
+constexpr double kTransposedInRegisters = 2.6;  // more
+constexpr double kUnpackedRow = 110;            // more, for each row of a block
+constexpr double kPerL2Byte = 0.043;
+
+// The same for each sum that is stored.
+constexpr double kSum = 4.5;
+constexpr double kCoalescedSum = 10;  // more
+constexpr double kSumByRows = 19;
+constexpr double kSlicedSum = 5.2;
+
+// A CTA that has an SM to itself: its waits, and the share of each cost that it cannot overlap.
+constexpr double kCtaWait = 250;
+constexpr double kBlockWait = 590;  // shared among the blocks in flight
+constexpr double kLoneFma = 0.68;
+constexpr double kLoneLoad = 0.46;
+constexpr double kLoneStore = 4.3;
+constexpr double kExposedWait = 0.22;
+constexpr double kCrowding = 0.14;  // of a last round's idle places
+
+// The memory system, and an SM's time in it for each result that is not stored in vectors.
+constexpr double kFmaShortfall = 1.85;
+constexpr double kFmaExposed = 0.39;
+constexpr double kWritten = 0.76;  // a byte, beside one that is read
+constexpr double kSwappedResult = 1.45;
+constexpr double kCoalescedResult = 0.23;
+constexpr double kScatteredResult = 0.35;
+
+constexpr double kClusterReduction = 1500;
+constexpr double kClusterLoss = 0.1;  // of the SMs, to clusters of more than two
+constexpr double kFmaReduction = 4200;
+constexpr double kFmaPerSplit = 9.9;
+constexpr double kFmaScratchTrips = 1.76;
 
 // The direct kernel: a warp's cycles on an SM.
 constexpr double kDirectStart = 1000;
@@ -36,68 +87,100 @@ constexpr double kPerLine = 0.79;  // for each cache line that a load touches
 constexpr double kDirectWait = 900;
 constexpr double kDirectWarpsPerSm = 32;
 
-constexpr double kMemoryShortfall = 1.4;  // neither keeps enough loads in flight to fill memory
-constexpr double kExposed = 0.42;
+constexpr double kDirectShortfall = 1.4;  // it keeps too few loads in flight to fill memory
+constexpr double kDirectExposed = 0.42;
 
 bool is_packed(const MatrixLayout& layout) {
   return layout.along_rows ? layout.aligned_rows : layout.aligned_columns;
 }
 
-double with_memory(double on_sms, double stores, const GemmShape& shape, const Target& target) {
-  const double memory = kMemoryShortfall * memory_cycles(shape, target) + stores;
-  return overlap(on_sms, memory) + kExposed * std::min(on_sms, memory);
+// The larger of two times, and the `exposed` share of the other.
+double partly_overlap(double first, double second, double exposed) {
+  return overlap(first, second) + exposed * std::min(first, second);
 }
 
 // Moving a k-block of one side of a tile to shared memory.
 double load_cycles(const MatrixLayout& source, const OperandPlan& how, std::int64_t all_rows,
                    int rows, const FmaTile& tile) {
   const MatrixLayout layout = how.staged_bytes > 0 ? MatrixLayout{} : source;
-  const bool packed = is_packed(layout), transposed = packed == layout.along_rows;
-  const double more = (transposed ? kTransposedValue * tile.k : 0) + (packed ? 0 : kUnpackedRow);
-  return (kLoadedValue * rows * tile.k + more * rows_inside(all_rows, rows)) / tile.threads();
+  const bool packed = is_packed(layout);
+  const double inside = rows_inside(all_rows, rows);
+  if (tile.is_async()) {
+    const double per_value = layout.along_rows ? kTransposed : packed ? kVector : kElement;
+    return (per_value * rows + (packed ? 0 : kStraddle * inside)) * tile.k / kLanes;
+  }
+  const double more = (packed == layout.along_rows ? kTransposedInRegisters * tile.k : 0) +
+                      (packed ? 0 : kUnpackedRow);
+  return (kThroughRegisters * rows * tile.k + more * inside) / kLanes;
 }
 
-double store_cycles(const GemmPlan& plan, const GemmShape& shape, const FmaTile& tile) {
-  if (tile.slices > 1) return 0;
-  const bool keeps_sums =
-      plan.splits > 1 ||
-      (fma_unrolls(shape.steps, shape.dtype, shape.out_dtype) && !shape.strided_bias);
+struct StoreCost {
+  double per_cta;
+  double per_result;  // in the memory system
+};
+
+StoreCost store_cost(const GemmPlan& plan, const GemmShape& shape, const FmaTile& tile) {
+  const bool is_unrolled =
+      !plan.swapped &&
+      (plan.splits > 1 ||
+       (fma_unrolls(shape.steps, shape.dtype, shape.out_dtype) && !shape.strided_bias));
   const bool in_vectors = shape.n % 4 == 0 && (plan.splits > 1 || shape.out.aligned_rows);
-  const double per_sum = plan.swapped || !keeps_sums ? kStoredByRows
-                         : in_vectors                ? 0
-                                                     : kStoredCoalesced;
-  return per_sum * tile.m * tile.n / tile.threads();
+  const double sums = tile.m * tile.n / kLanes;
+  const double inside = rows_inside(shape.m, tile.m) * tile.n / kLanes;
+  if (tile.slices > 1) {
+    return {kSlicedSum * tile.slices * sums, plan.swapped || in_vectors ? 0 : kScatteredResult};
+  }
+  if (!is_unrolled) return {kSumByRows * inside, plan.swapped ? kSwappedResult : 0};
+  if (in_vectors) return {kSum * sums, 0};
+  return {kSum * sums + kCoalescedSum * inside, kCoalescedResult};
 }
 
 }  // namespace
 
 double fma_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
   const FmaTile& tile = kFmaTiles[plan.tile];
-  const double fmas = 1.0 * tile.m * tile.n * tile.k / tile.threads();
-  const double block = fmas * (1 + kSharedReads / tile.thread_rows) *
-                           (shape.dtype == DType::Float64 ? kFloat64 : 1) +
-                       load_cycles(shape.a, plan.a, shape.m, tile.m, tile) +
+  const FmaTileCost& cost = kTileCosts[plan.tile];
+  const double fmas =
+      tile.m * tile.n * tile.k / kLanes * (shape.dtype == DType::Float64 ? kFloat64 : 1);
+  const double loads = load_cycles(shape.a, plan.a, shape.m, tile.m, tile) +
                        load_cycles(shape.b, plan.b, shape.product_cols(), tile.n, tile);
-  const auto blocks = static_cast<double>(ceil_div(plan.k_per_split, tile.k));
-  const double own_time = kFmaCta + blocks * block + store_cycles(plan, shape, tile);
+  const StoreCost store = store_cost(plan, shape, tile);
+  const auto blocks = static_cast<double>(ceil_div(plan.k_per_split, tile.k * plan.cluster_k));
 
-  const double share = static_cast<double>(count_ctas(plan, shape)) / target.sm_count;
-  const double resident = tile.resident(shape.dtype);
-  const double full_rounds = std::ceil(share / resident) - 1;
+  // What a CTA takes of its SM, and how long it would last there alone.
+  const double busy = cost.per_cta + blocks * (cost.per_fma * fmas + loads) + store.per_cta;
+  const double alone =
+      kCtaWait + blocks * kBlockWait / (tile.is_async() ? tile.stages - 1 : 4) +
+      (blocks * (kLoneFma * fmas + kLoneLoad * loads) + kLoneStore * store.per_cta) * kLanes /
+          tile.threads();
   const auto round_of = [&](double ctas) {
-    return overlap(ctas * own_time, own_time + blocks * kFmaWait);
+    return partly_overlap(ctas * busy, alone, kExposedWait);
   };
+
+  const double share = static_cast<double>(count_ctas(plan, shape)) / target.sm_count *
+                       (plan.cluster_k > 2 ? 1 + kClusterLoss : 1);
+  const auto fitting = target.shared_mem_per_block / static_cast<std::int64_t>(plan.shared_bytes);
+  const auto resident =
+      static_cast<double>(std::clamp<std::int64_t>(fitting, 1, tile.resident(shape.dtype)));
+  const double full_rounds = std::ceil(share / resident) - 1;
   const double spread = std::ceil(share) - full_rounds * resident;
   const double last = full_rounds == 0 ? spread : std::lerp(spread, resident, kCrowding);
-  const double on_sms = full_rounds * round_of(resident) + round_of(last);
-  const double results = share * rows_inside(shape.m, tile.m) * rows_inside(shape.n, tile.n);
-  const double cycles =
-      kFmaStart + staging_cycles(plan, target) +
-      with_memory(on_sms, plan.swapped ? kSwappedResult * results : 0, shape, target);
+
+  const double rows = rows_inside(shape.m, tile.m), cols = rows_inside(shape.n, tile.n);
+  const double from_l2 =
+      share * blocks * tile.k * (rows + cols) * size_of(shape.dtype) * kPerL2Byte;
+  const double on_sms = overlap(full_rounds * round_of(resident) + round_of(last), from_l2);
+  const double bandwidth = kMemoryBytesPerSm * target.sm_count;
+  const double memory = kFmaShortfall * std::lerp(shape.operand_bytes() / bandwidth,
+                                                  memory_cycles(shape, target), kWritten) +
+                        store.per_result * share * rows * cols / plan.cluster_k;
+
+  const double cycles = kFmaStart + staging_cycles(plan, target) +
+                        partly_overlap(on_sms, memory, kFmaExposed) +
+                        (plan.cluster_k > 1 ? kClusterReduction : 0);
   if (plan.splits == 1) return cycles;
   return cycles + kFmaReduction + kFmaPerSplit * plan.splits +
-         kFmaScratchTrips * static_cast<double>(plan.partial_bytes) /
-             (kMemoryBytesPerSm * target.sm_count);
+         kFmaScratchTrips * static_cast<double>(plan.partial_bytes) / bandwidth;
 }
 
 double direct_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
@@ -123,7 +206,9 @@ double direct_cycles(const GemmPlan& plan, const GemmShape& shape, const Target&
   const double in_l1 = warps * k * kPerLine * (packed ? of_a / width + of_b : of_a + width * of_b);
   const double trips = std::ceil(k / (packed ? width : direct_loads_at_once(width)));
   const double waits = std::ceil(warps / kDirectWarpsPerSm) * trips * kDirectWait;
-  return kDirectStart + with_memory(overlap(overlap(issue, in_l1), waits), 0, shape, target);
+  return kDirectStart + partly_overlap(overlap(overlap(issue, in_l1), waits),
+                                       kDirectShortfall * memory_cycles(shape, target),
+                                       kDirectExposed);
 }
 
 }  // namespace tilewright::ops

@@ -20,15 +20,48 @@ GemmPlan with_aligned_operands(GemmPlan plan, const GemmShape& shape) {
 }
 
 // Its tiles take so long that splitting K also pays where it evens out a few rounds of them.
-void add_fma(const Candidates& candidates, const GemmPlan& plan) {
-  constexpr std::int64_t kLongSum = 1024, kFewRounds = 3;
+void add_splits(const Candidates& candidates, const GemmPlan& plan) {
+  constexpr std::int64_t kShortestSplit = 64, kLongSum = 512, kFewRounds = 3;
+  const GemmShape& shape = candidates.shape;
   const FmaTile& tile = kFmaTiles[plan.tile];
-  const int resident = tile.resident(candidates.shape.dtype);
-  candidates.add_tiled(plan, tile.k, resident);
-  const std::int64_t rounds =
-      count_ctas(plan, candidates.shape) / resident / candidates.target.sm_count;
-  if (rounds == 0 || rounds >= kFewRounds || candidates.shape.k < kLongSum) return;
-  for (const int splits : {2, 3}) candidates.add_split(plan, splits, tile.k);
+  const std::int64_t tiles = count_ctas(plan, shape), sms = candidates.target.sm_count;
+  const std::int64_t slots = sms * tile.resident(shape.dtype);
+  const std::int64_t few = shape.k >= kLongSum && tiles >= sms / 2 && tiles < kFewRounds * slots;
+  std::array wanted{2 * few,         3 * few,       4 * few,          sms / tiles,
+                    2 * sms / tiles, slots / tiles, 2 * slots / tiles};
+  std::ranges::sort(wanted);
+  std::int64_t last = 1;
+  for (const std::int64_t most : wanted) {
+    const std::int64_t blocks = ceil_div(shape.k, tile.k);
+    const std::int64_t parts =
+        std::clamp<std::int64_t>(shape.k / kShortestSplit, 1, std::max<std::int64_t>(most, 1));
+    const std::int64_t splits = ceil_div(blocks, ceil_div(blocks, parts));
+    if (splits > last) candidates.add_split(plan, last = splits, tile.k);
+  }
+}
+
+// Large clusters cannot use all of an SM's places, and those that found none would take a whole
+// round more.
+void add_clusters(const Candidates& candidates, GemmPlan plan) {
+  const FmaTile& tile = kFmaTiles[plan.tile];
+  const std::int64_t blocks = ceil_div(candidates.shape.k, tile.k);
+  const std::int64_t tiles = count_ctas(plan, candidates.shape);
+  const std::int64_t slots = std::int64_t{candidates.target.sm_count} * tile.most_resident;
+  for (const int size : {2, 3, 4, 6, 8}) {
+    const bool each_has_blocks = ceil_div(blocks, size) * (size - 1) < blocks;
+    const bool fits = size == 2 ? tiles < 2 * slots : tiles * size <= slots * 3 / 4;
+    plan.cluster_k = size;
+    if (each_has_blocks && fits && size <= candidates.target.largest_cluster()) {
+      candidates.add_split(plan, 1, tile.k);
+    }
+  }
+}
+
+void add_fma(const Candidates& candidates, const GemmPlan& plan) {
+  const FmaTile& tile = kFmaTiles[plan.tile];
+  candidates.add_split(plan, 1, tile.k);
+  add_splits(candidates, plan);
+  if (tile.splits_k_in_cluster()) add_clusters(candidates, plan);
 }
 
 // Enough CTAs to keep memory busy, provided that each thread has a few loads to make.
@@ -39,7 +72,7 @@ std::int64_t gemv_splits(const GemmShape& shape, int lanes, std::int64_t ctas,
     return std::min(6 * target.sm_count / ctas, shape.k / (16 * lanes * per_load));
   }
   // The second kernel costs as much as a few trips to memory.
-  const int loads_at_once = shape.b.aligned_columns ? 8 : 4;
+  const int loads_at_once = shape.b.aligned_columns || !is_half(shape.dtype) ? 8 : 4;
   const std::int64_t trips = shape.k / (loads_at_once * kGemvThreads / lanes);
   return trips < 4 ? 1 : std::min(3 * target.sm_count / ctas, trips);
 }
@@ -53,16 +86,17 @@ void list_fma(const Candidates& candidates) {
       shape.dtype == DType::Float32 && std::min({shape.m, shape.n, shape.k}) >= kWorthCopying;
   for (int index = 0; index < std::ssize(kFmaTiles); ++index) {
     const FmaTile& tile = kFmaTiles[index];
-    if (!tile.fits(shape.dtype)) continue;
+    const bool is_mostly_padding = tile.is_async() && tile.k >= 64 && shape.k <= tile.k / 2;
+    if (!tile.fits(shape.dtype) || is_mostly_padding) continue;
     const GemmPlan plan{
         .family = GemmFamily::Fma,
         .tile = index,
         .tile_m = tile.m,
         .tile_n = tile.n,
-        .stages = 2,
+        .stages = tile.stages,
         .shared_bytes = static_cast<std::size_t>(tile.shared_elements()) * shape.sum_bytes()};
     add_fma(candidates, plan);
-    if (!may_copy || tile.slices > 1) continue;
+    if (!may_copy || tile.is_async()) continue;
     const GemmPlan staged = with_aligned_operands(plan, shape);
     if (staged.scratch_bytes() > 0) add_fma(candidates, staged);
   }
@@ -86,6 +120,13 @@ void list_gemv(const Candidates& candidates) {
          shape.n * shape.batch * lanes <
              std::int64_t{2} * kGemvThreads * candidates.target.sm_count) {
     lanes *= 2;
+  }
+  // Many short rows would take several rounds of CTAs, each with a trip to memory.
+  const int in_one_trip = shape.b.aligned_rows ? 4 * per_load : 12;
+  while (along_k && lanes > 4 && shape.k <= std::int64_t{lanes} / 2 * in_one_trip &&
+         shape.n * shape.batch * lanes >
+             std::int64_t{3} * kGemvThreads * candidates.target.sm_count) {
+    lanes /= 2;
   }
   const int outputs = along_k ? kGemvThreads / lanes : lanes * 16 / bytes;
   const GemmPlan plan{.family = GemmFamily::Gemv,

@@ -12,27 +12,30 @@ namespace {
 
 constexpr int kThreads = 128;
 
-// The results, cut into vectors of kWidth columns, for a thread each.
+// The results, cut into vectors of kWidth columns, for 2^`lane_bits` neighbouring threads each.
 template <int kWidth>
 class ResultVectors {
  public:
-  explicit ResultVectors(const GemmProblem& problem)
-      : count_(problem.batch() * problem.m * ceil_div(problem.n, kWidth)),
+  explicit ResultVectors(const GemmProblem& problem, int lane_bits = 0)
+      : threads_(problem.batch() * problem.m * ceil_div(problem.n, kWidth) << lane_bits),
+        lane_bits_(lane_bits),
         per_row_(ceil_div(problem.n, kWidth)),
         rows_(problem.m),
         inner_batch_(problem.inner_batch) {}
 
+  TW_DEVICE int lanes() const { return 1 << lane_bits_; }
+
   LaunchShape launch_shape() const {
     constexpr std::int64_t kMostCtas = 1 << 30;
-    return {static_cast<unsigned>(std::min(ceil_div(count_, kThreads), kMostCtas)), kThreads};
+    return {static_cast<unsigned>(std::min(ceil_div(threads_, kThreads), kMostCtas)), kThreads};
   }
 
   /// Calls `body(position)` for this thread's vectors.
   template <class Body>
   TW_DEVICE void for_each(Body&& body) const {
-    for (std::int64_t vector = std::int64_t{blockIdx.x} * kThreads + threadIdx.x; vector < count_;
-         vector += std::int64_t{gridDim.x} * kThreads) {
-      Position at{.outer = vector};
+    for (std::int64_t thread = std::int64_t{blockIdx.x} * kThreads + threadIdx.x; thread < threads_;
+         thread += std::int64_t{gridDim.x} * kThreads) {
+      Position at{.outer = thread >> lane_bits_};
       at.col = per_row_.split(at.outer) * kWidth;
       at.row = rows_.split(at.outer);
       at.inner = inner_batch_.split(at.outer);
@@ -41,7 +44,8 @@ class ResultVectors {
   }
 
  private:
-  std::int64_t count_;
+  std::int64_t threads_;
+  int lane_bits_;
   Divisor per_row_, rows_, inner_batch_;
 };
 
@@ -143,20 +147,25 @@ void launch_with_width(const GemmLaunch& request) {
                                             vectors);
 }
 
+// Splits that a thread loads at once.
+constexpr int kSplitsInFlight = 8;
+
+// The lanes of a vector take the splits in turn, and then add up their sums in a tree.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     reduce_splits_kernel(const __grid_constant__ GemmProblem problem,
                          const ResultVectors<kPartialWidth> vectors, Matrix partials, int splits) {
   using Vector = Packed<Wide<T>, kPartialWidth>;
-  constexpr int kBytesInFlight = 256;
+  const int lanes = vectors.lanes(), lane = static_cast<int>(threadIdx.x) & (lanes - 1);
+  const unsigned group = ~0U >> (32 - lanes) << (threadIdx.x % 32 - lane);
   vectors.for_each([&](const Position& at) {
     wait_for_previous_kernel();  // only now, so that finding `at` overlaps the product
     const Wide<T>* source = element_at<const Wide<T>>(partials, at);
     const std::int64_t split_stride = problem.outer_batch * partials.outer_stride;
     Wide<T> sums[kPartialWidth] = {};
     const auto add_up = [&](auto&& load) {
-      load_ahead<kBytesInFlight / sizeof(Vector)>(
-          0, splits, 1, [&](int split) { return load(source + split * split_stride); },
+      load_ahead<kSplitsInFlight>(
+          lane, splits, lanes, [&](int split) { return load(source + split * split_stride); },
           [&](const Vector& vector) {
 #pragma unroll
             for (int e = 0; e < kPartialWidth; ++e) sums[e] += vector[e];
@@ -174,7 +183,12 @@ __global__ void __launch_bounds__(kThreads)
         return vector;
       });
     }
-    finish_vector<T>(problem, at, sums, sums);
+#pragma unroll 1
+    for (int distance = 1; distance < lanes; distance *= 2) {
+#pragma unroll
+      for (int e = 0; e < kPartialWidth; ++e) sums[e] += __shfl_xor_sync(group, sums[e], distance);
+    }
+    if (lane == 0) finish_vector<T>(problem, at, sums, sums);
   });
 }
 
@@ -191,8 +205,15 @@ void simt::launch_direct(const GemmLaunch& request) {
 
 void launch_split_reduction(const GemmProblem& problem, const Matrix& partials, int splits,
                             void* stream) {
+  // Lanes save trips to memory, until the results alone keep it busy.
+  constexpr std::int64_t kManyResults = 1 << 18;
+  const std::int64_t results = problem.batch() * problem.m * problem.n;
+  int lane_bits = 0;
+  while (lane_bits < 5 && splits > kSplitsInFlight << lane_bits &&
+         results << lane_bits < kManyResults)
+    ++lane_bits;
   with_floating_type(problem.dtype, [&]<class T>(T) {
-    const ResultVectors<kPartialWidth> vectors(problem);
+    const ResultVectors<kPartialWidth> vectors(problem, lane_bits);
     launch<reduce_splits_kernel<T>>(vectors.launch_shape(), stream, problem, vectors, partials,
                                     splits);
   });

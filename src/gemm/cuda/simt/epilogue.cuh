@@ -1,40 +1,11 @@
-// The FMA kernel's epilogue and its store paths.
+// The epilogue of the FMA tiles in which one thread holds the whole sum of a result.
 #pragma once
 
 #include "gemm/cuda/epilogue.cuh"
-#include "gemm/plan/fma_tiles.hpp"
+#include "gemm/cuda/simt/register_tile.cuh"
 #include "gemm/plan/plan.hpp"
 
 namespace tilewright::gpu::simt {
-
-/// A thread owns groups of 4 rows spread over the tile, and a vector of 4 columns in each half of
-/// it: so its reads of shared memory are 16 bytes wide and free of conflicts, and in a gated
-/// product it holds both sums of an output.
-template <int kTileIndex>
-struct ThreadPlace {
-  static constexpr FmaTile kTile = kFmaTiles[kTileIndex];
-  static constexpr int kWidth = 4, kRows = kTile.thread_rows, kCols = FmaTile::kThreadCols;
-  static constexpr int kThreadsN = kTile.n / kCols, kLanesN = std::min(kThreadsN, 8);
-
-  int slice;  ///< of each k-block
-  int row;    ///< its first, in the tile
-  int col;
-
-  TW_DEVICE ThreadPlace() {
-    const unsigned thread = kSlices == 1 ? threadIdx.x : threadIdx.x % kSliceThreads;
-    const int warp = static_cast<int>(thread / 32), lane = static_cast<int>(thread % 32);
-    slice = kSlices == 1 ? 0 : static_cast<int>(threadIdx.x / kSliceThreads);
-    row = (warp / kWarpsN * (32 / kLanesN) + lane / kLanesN) * kWidth;
-    col = (warp % kWarpsN * kLanesN + lane % kLanesN) * kWidth;
-  }
-
-  /// How far its row `i` is below its first.
-  static TW_DEVICE int below(int i) { return i / kWidth * kRowSpread + i % kWidth; }
-
- private:
-  static constexpr int kSlices = kTile.slices, kSliceThreads = kTile.threads() / kSlices;
-  static constexpr int kWarpsN = kThreadsN / kLanesN, kRowSpread = kTile.m / (kRows / kWidth);
-};
 
 /// The first two are in straight-line code, for the epilogues that fma_unrolls names.
 enum class StorePath : std::uint8_t { Vectors, Coalesced, General };
@@ -52,11 +23,11 @@ inline StorePath store_path_of(const GemmProblem& problem) {
 
 /// Finishes the tile at `corner`. With kUpdates the straight-line paths do kUpdateSteps instead of
 /// the bias, and are the only ones.
-template <class T, int kTileIndex, bool kUpdates>
+template <class T, FmaTile kTile, bool kUpdates>
 class TileEpilogue {
  public:
   using W = Wide<T>;
-  using Place = ThreadPlace<kTileIndex>;
+  using Place = ThreadPlace<kTile>;
   using Sums = W[Place::kRows][Place::kCols];
 
   TW_DEVICE TileEpilogue(const GemmProblem& problem, const Position& corner)
@@ -64,9 +35,7 @@ class TileEpilogue {
 
   /// `shared` is the stages' memory.
   TW_DEVICE void finish(const Sums& sums, StorePath store_path, W* shared) const {
-    if constexpr (kSlices > 1) {
-      add_up_slices(sums, shared);
-    } else if (store_path == StorePath::Vectors) {
+    if (store_path == StorePath::Vectors) {
       store_vectors(sums);
     } else if (kUpdates || store_path == StorePath::Coalesced) {
       store_coalesced(sums, shared);
@@ -76,21 +45,12 @@ class TileEpilogue {
   }
 
  private:
-  static constexpr FmaTile kTile = Place::kTile;
-  static constexpr int kM = kTile.m, kN = kTile.n, kSlices = kTile.slices;
+  static constexpr int kM = kTile.m, kN = kTile.n;
   static constexpr int kWidth = Place::kWidth, kRows = Place::kRows;
-  static constexpr int kThreads = kTile.threads(), kTileVectors = kM * kN / kWidth;
-  static_assert(kSlices == 1 || kSlices * kM * kN <= kTile.shared_elements());
   using Vector = Packed<W, kWidth>;
 
-  static TW_DEVICE Vector vector_of(const Sums& sums, int i, int half) {
-    const W* values = sums[i] + half * kWidth;
-    return {values[0], values[1], values[2], values[3]};
-  }
-
   TW_DEVICE W bias_at(const Position& at) const {
-    const bool has_bias = problem_.epilogue.bias.data != nullptr && at.col < problem_.n;
-    return has_bias ? W(*element_at<const T>(problem_.epilogue.bias, at)) : 0;
+    return at.col < problem_.n ? W(*element_at<const T>(problem_.epilogue.bias, at)) : 0;
   }
 
   // This thread's c in one half of the tile. It is all loaded before any of it is stored: c may be
@@ -125,6 +85,24 @@ class TileEpilogue {
     return values;
   }
 
+  // This thread's results in one half of the tile.
+  TW_DEVICE void finish_half(Vector (&results)[kRows], const Sums& sums, int half) const {
+    Vector bias = {}, c[kRows] = {};
+    if constexpr (kUpdates) {
+      load_c(c, half);
+    } else if (problem_.epilogue.bias.data != nullptr) {
+#pragma unroll
+      for (int e = 0; e < kWidth; ++e)
+        bias[e] = bias_at(position(0, mine_.col + half * kN / 2 + e));
+    }
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+#pragma unroll
+      for (int e = 0; e < kWidth; ++e) results[i][e] = sums[i][half * kWidth + e] + bias[e];
+      if constexpr (kUpdates) results[i] = updated(results[i], c[i]);
+    }
+  }
+
   // In straight-line code: the few warps of a large tile cannot hide the branches of finish_rows.
   TW_DEVICE void store_vectors(const Sums& sums) const {
     const std::int64_t rows_left = problem_.m - corner_.row - mine_.row;
@@ -132,55 +110,54 @@ class TileEpilogue {
     for (int half = 0; half < 2; ++half) {
       const Position at = position(mine_.row, mine_.col + half * kN / 2);
       if (at.col >= problem_.n) return;
-      Vector bias;
-#pragma unroll
-      for (int e = 0; e < kWidth; ++e) bias[e] = bias_at({at.outer, at.inner, 0, at.col + e});
-      Vector c[kRows] = {};
-      if constexpr (kUpdates) load_c(c, half);
+      Vector results[kRows];
+      finish_half(results, sums, half);
       W* out = element_at<W>(problem_.out, at);
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
-        Vector vector;
-#pragma unroll
-        for (int e = 0; e < kWidth; ++e) vector[e] = sums[i][half * kWidth + e] + bias[e];
-        if constexpr (kUpdates) vector = updated(vector_of(sums, i, half), c[i]);
         if (Place::below(i) < rows_left) {
-          store_aligned(out + Place::below(i) * problem_.out.row_stride, vector);
+          store_aligned(out + Place::below(i) * problem_.out.row_stride, results[i]);
         }
       }
     }
   }
 
-  // Misaligned vectors would write each sector four times. So a warp transposes them in `shared`,
-  // and its lanes store neighbours.
+  // Memory is slow to take a part of a sector, and misaligned vectors would write nothing else. So
+  // the results pass through `shared`, a band of rows at a time. A warp then stores a row in whole
+  // cache lines, but for its two ends.
   TW_DEVICE void store_coalesced(const Sums& sums, W* shared) const {
-    constexpr int kWarpCols = Place::kLanesN * kWidth, kRowsApart = 32 / kWarpCols * kWidth;
-    const int lane = static_cast<int>(threadIdx.x % 32);
-    const int row = __shfl_sync(~0U, mine_.row, 0) + lane / kWarpCols * kWidth;
-    const int col = __shfl_sync(~0U, mine_.col, 0) + lane % kWarpCols;
-    const std::int64_t pitch = problem_.out.row_stride;
-    shared += threadIdx.x / 32 * 32 * kWidth;
-    __syncthreads();
+    constexpr int kBands = kRows / kWidth, kBandRows = kM / kBands;
+    constexpr int kPitch = kN + FmaTile::kPadding, kWarps = kTile.threads() / 32;
+    static_assert(kBandRows * kPitch <= kTile.shared_elements());
+    Vector results[2][kRows];
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const Position at = position(row, col + half * kN / 2);
-      const int rows_left = at.col < problem_.n ? min(problem_.m - at.row, std::int64_t{kM}) : 0;
-      const W bias = bias_at(at);
-      Vector c[kRows] = {};
-      if constexpr (kUpdates) load_c(c, half);
-      W* out = element_at<W>(problem_.out, at);
+    for (int half = 0; half < 2; ++half) finish_half(results[half], sums, half);
+
+    const int lane = static_cast<int>(threadIdx.x % 32), warp = static_cast<int>(threadIdx.x / 32);
+    const auto rows = static_cast<int>(min(problem_.m - corner_.row, std::int64_t{kM}));
+    const auto cols = static_cast<unsigned>(min(problem_.n - corner_.col, std::int64_t{kN}));
+    W* out = element_at<W>(problem_.out, position(warp, 0));
 #pragma unroll
-      for (int i = 0; i < kRows; ++i) {
-        const Vector own = vector_of(sums, i, half);
-        reinterpret_cast<Vector*>(shared)[lane] = kUpdates ? updated(own, c[i]) : own;
-        __syncwarp();
+    for (int band = 0; band < kBands; ++band) {
+      __syncthreads();
 #pragma unroll
-        for (int e = 0; e < kWidth; ++e) {
-          const int below = Place::below(i) + e * kRowsApart;
-          const W value = shared[32 * e + lane] + bias;
-          if (below < rows_left) out[below * pitch] = value;
+      for (int i = 0; i < 2 * kWidth; ++i) {
+        *reinterpret_cast<Vector*>(shared + (mine_.row + i / 2) * kPitch + mine_.col +
+                                   i % 2 * kN / 2) = results[i % 2][band * kWidth + i / 2];
+      }
+      __syncthreads();
+#pragma unroll 4
+      for (int row = warp; row < warp + kBandRows;
+           row += kWarps, out += kWarps * problem_.out.row_stride) {
+        const unsigned inside = band * kBandRows + row < rows ? cols : 0;
+        const int first =
+            lane - static_cast<int>(reinterpret_cast<std::uintptr_t>(out) / sizeof(W) % 32);
+        const W* const from = shared + row * kPitch + first;
+        W* const to = out + first;
+#pragma unroll
+        for (int col = 0; col <= kN; col += 32) {
+          if (static_cast<unsigned>(first + col) < inside) to[col] = from[col];
         }
-        __syncwarp();
       }
     }
   }
@@ -200,40 +177,6 @@ class TileEpilogue {
 #pragma unroll
         for (int e = 0; e < kWidth; ++e) values[e] = second[e];
       }
-    }
-  }
-
-  // Split-K within the CTA: the slices put their sums in `shared`, and every thread adds up some of
-  // them in order.
-  TW_DEVICE void add_up_slices(const Sums& sums, W* shared) const {
-    Vector* const vectors = reinterpret_cast<Vector*>(shared);
-    __syncthreads();  // they take the stages' place
-#pragma unroll
-    for (int i = 0; i < 2 * kRows; ++i) {
-      const int row = mine_.slice * kM + mine_.row + Place::below(i / 2);
-      vectors[(row * kN + mine_.col + i % 2 * kN / 2) / kWidth] = vector_of(sums, i / 2, i % 2);
-    }
-    __syncthreads();
-
-    const auto total = [vectors](int index) {
-      Vector sum = vectors[index];
-#pragma unroll
-      for (int slice = 1; slice < kSlices; ++slice) {
-        const Vector part = vectors[slice * kTileVectors + index];
-#pragma unroll
-        for (int e = 0; e < kWidth; ++e) sum[e] += part[e];
-      }
-      return sum;
-    };
-#pragma unroll 1
-    for (unsigned index = threadIdx.x; index < kTileVectors; index += kThreads) {
-      const int col = index * kWidth % kN;
-      const Position at = position(index * kWidth / kN, col);
-      if (at.row >= problem_.m || at.col >= problem_.n || (problem_.gated && col >= kN / 2))
-        continue;
-      Vector values = total(index);
-      const Vector ups = problem_.gated ? total(index + kN / 2 / kWidth) : Vector{};
-      finish_vector<T>(problem_, at, values.values, ups.values);
     }
   }
 

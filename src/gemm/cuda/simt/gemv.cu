@@ -96,10 +96,20 @@ TW_DEVICE Wide<T> dot(const Params& params, const T* row, std::int64_t row_step,
       [&](const Term<Loaded, Loaded>& term) { add(term.values, term.factors, sums[0]); });
   StridedCursor<T> values(row, row_step, packed_length + lane, params.lanes);
   StridedCursor<T> factors(vector, params.problem.a.col_stride, packed_length + lane, params.lanes);
-  load_ahead<kDepth>(
-      packed_length + lane, length, params.lanes,
-      [&](int) { return Term<T, T>{*values.next(), *factors.next()}; },
-      [&](Term<T, T> term) { sums[1] = fma(W(term.values), W(term.factors), sums[1]); });
+  const auto load_element = [&](int) { return Term<T, T>{*values.next(), *factors.next()}; };
+  const auto add_element = [&](Term<T, T> term) {
+    sums[1] = fma(W(term.values), W(term.factors), sums[1]);
+  };
+  k = packed_length + lane;
+  if constexpr (sizeof(T) < sizeof(double)) {  // it takes more such loads to keep memory busy
+    constexpr int kElements = 5 * kDepth / 2;
+#pragma unroll 1
+    for (; length - k > (kElements - 1) * params.lanes; k += kElements * params.lanes) {
+      load_ahead<kElements>(0, kElements, 1, load_element, add_element);
+    }
+  }
+  load_ahead<sizeof(T) < sizeof(double) ? 3 * kDepth / 2 : kDepth>(k, length, params.lanes,
+                                                                   load_element, add_element);
   return sums[0] + sums[1];
 }
 
@@ -207,8 +217,9 @@ __global__ void __launch_bounds__(kGemvThreads) axpy_kernel(const __grid_constan
         }
         return term;
       };
-      load_ahead<kDepth / 2>(group, end, groups, gather,
-                             [&](const Term<Vector, T>& term) { add(term.values, term.factors); });
+      load_ahead<sizeof(T) == 2 ? kDepth / 2 : kDepth>(
+          group, end, groups, gather,
+          [&](const Term<Vector, T>& term) { add(term.values, term.factors); });
     }
 
 #pragma unroll 1

@@ -1,4 +1,5 @@
-// The FMA kernel's operand loader: any strides, through registers, into shared memory as [k][row].
+// The FMA kernel's loader of all but float32: any strides, through registers, where 16-bit values
+// are widened, into shared memory as [k][row].
 #pragma once
 
 #include "device/element.cuh"
@@ -34,9 +35,9 @@ struct Operand {
 /// One thread's share of moving kRows rows, a k-block at a time. Rows past the edge repeat the last
 /// ones, which costs no test: their sums are never stored.
 template <class T, int kRows, int kBlockK, int kThreads, int kPitch>
-class DenseLoader {
+class RegisterLoader {
  public:
-  TW_DEVICE DenseLoader(const Operand& operand, const WorkTile& tile, std::int64_t first_row)
+  TW_DEVICE RegisterLoader(const Operand& operand, const WorkTile& tile, std::int64_t first_row)
       : operand_(operand) {
     const int rows = static_cast<int>(min(operand.rows - first_row, std::int64_t{kRows}));
     const int last_start = operand.vectors_along_k ? rows - 1 : (rows - 1) & -kWidth;
