@@ -36,7 +36,9 @@ def row_boundaries(tier, mode):
     if tier == "cpu":
         return [64, 1024]
     one_cta = 2048 if mode == FP64 else 4096
-    steps = [rows for rows in (64, 128, 256, 384, 512, 640, 768, 1024, 2048, 4096) if rows <= one_cta]
+    steps = [
+        rows for rows in (64, 128, 256, 384, 512, 640, 768, 1024, 2048, 4096) if rows <= one_cta
+    ]
     if tier == "sm80" or mode == TF32:
         return steps
     if tier == "simt":

@@ -41,15 +41,18 @@ FAMILIES = {
         qr_small qr_blocked qr_tsqr lstsq_small triangular_warp triangular_blocked triangular_sweep
         split_kv_fma split_kv_fma_split cholesky_warp cholesky_tiled
         lu_warp lu_resident lu_blocked lu_tall
-        eigh_small eigh_divide eigh_bisect svd_qdwh plain_step embed route softcap sample""",
+        eigh_small eigh_medium eigh_divide
+        eigh_bisect svd_qdwh plain_step embed route softcap sample""",
     "sm80": """split_kv_mma split_kv_mma_split prefill_mma lu_blocked
         mma_bf16_ mma_fp16_ mma_tf32_ mma_tf32x3_ mma_.*_split mma_.*_staged mma_.*_gated
         mxfp4_few_tokens fp8_few_tokens int4_few_tokens few_tokens_summed grouped_.*_split
-        mma_.*_grouped_nvfp4 mma_.*_paired mma_fp64_ qr_ cholesky_tiled_mma few_rows matvec""",
+        mma_.*_grouped_nvfp4 mma_.*_paired mma_fp64_ mma_.*_direct
+        qr_ cholesky_tiled_mma few_rows matvec""",
     "sm90": """split_kv_mma_cluster prefill_wgmma
         wgmma_bf16_ wgmma_fp16_ wgmma_tf32_ wgmma_tf32x3_ wgmma_.*_split wgmma_.*_staged
         wgmma_.*_gated wgmma_.*_c2x2 wgmma_.*_s\\d+_k\\d
-        wgmma_.*_nonpersistent_regstore wgmma_.*_nonpersistent_k\\d
+        wgmma_.*_nonpersistent_regstore wgmma_.*_nonpersistent_k\\d wgmma_tf32_.*_nonpersistent
+        wgmma_.*_grouped_.*_wide wgmma_.*_grouped_.*_twins
         wgmma_.*_grouped_mxfp4 wgmma_.*_grouped_fp8 wgmma_.*_grouped_int4
         wgmma_.*_grouped_nvfp4 wgmma_.*_paired wgmma_fp8_.*_c2x1 wgmma_fp8_.*_split qr_packed""",
     "sm100": "tcgen05_bf16_ tcgen05_fp16_ tcgen05_tf32_ .*fp4",

@@ -158,10 +158,18 @@ def trials_of_plans(tier: str) -> Iterator[OpTrial]:
     if tier == "sm80":  # float64 in every tile and major, at any alignment
         yield OpTrial("matmul_update", "float64", ODD, offset=1, ranks=range(10))
         yield from (OpTrial("matmul", "float64", ODD, layout=name) for name in ("NT", "TN", "T"))
+        for sizes in (70, 35, 21), (70, 40, 24):  # a warp for each tile, with and without vectors
+            yield OpTrial("batched", "bfloat16", sizes, ranks=range(4))
     if tier == "sm90":  # shifted rows, rings that wrap around, and every way to split K
         yield matmul((21, 19, 1795), offset=1, ranks=range(8))
         yield matmul((67, 67, 67), offset=1, layout="T", ranks=range(6))
         yield matmul((8, 8, 2048), ranks="varied")
+        for layout in "NT":  # TF32 that is realigned, or transposed on its way
+            tf32 = partial(OpTrial, "matmul_tf32", "float32", layout=layout)
+            yield from (tf32(ODD, offset=1, ranks=range(6)), tf32(ALIGNED, ranks=range(0, 60, 6)))
+    if tier == "simt":  # float32's own tiles, and clusters that split K
+        yield OpTrial("matmul", "float32", ODD, offset=1, layout="T", ranks=range(0, 36, 3))
+        yield OpTrial("matmul", "float32", (20, 24, 700), ranks=range(8))
     if on_cuda_cores:  # a narrow epilogue on odd rows, tiny matrices, and vectors
         yield OpTrial("linear_silu", "bfloat16", ODD)
         yield OpTrial("kept_products", "bfloat16", ODD)

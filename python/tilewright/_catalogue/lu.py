@@ -74,5 +74,5 @@ def trials_of_plans(tier: str) -> Iterator[OpTrial]:
     if tier in ("cpu", "simt"):  # the kernels that every tier shares
         for rows in 301, 1031:  # a panel of four rows to a thread, and one that no CTA holds
             yield OpTrial("lu_factor_ex", "float32", (1, rows, 67))
-        for n in 3, 7, 13, 50, 101:
+        for n in 3, 7, 13, 50, 81, 101, 150, 190:
             yield OpTrial("solve", "float32", (19 if n < 32 else 2, n, 2))
