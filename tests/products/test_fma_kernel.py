@@ -20,6 +20,20 @@ def test_every_plan_copies_every_layout(tier, mode, layout):
 
 
 @on_cuda_cores
+@pytest.mark.parametrize(
+    ("gate", "up"),
+    [
+        ("contiguous", "padded_transposed"),
+        ("padded_transposed", "contiguous"),
+        ("padded_transposed", "misaligned_transposed"),
+        ("stepped", "reversed"),
+    ],
+)
+def test_every_plan_steps_through_gate_and_up_by_their_own_strides(tier, mode, gate, up):
+    check_gated(tier, mode, (20, 44, 200), ("padded", gate, "padded"), up=up, every_plan=True)
+
+
+@on_cuda_cores
 @pytest.mark.parametrize("n", [31, 65, 161])
 def test_every_plan_stores_rows_that_start_anywhere_in_a_cache_line(tier, mode, n):
     check_matmul(tier, mode, (133, n, 5), ("padded", "padded", "misaligned"), every_plan=True)

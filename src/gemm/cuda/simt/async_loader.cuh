@@ -22,10 +22,9 @@ struct CopyPattern {
 
   Kind kind = Kind::Strided;
   bool along_k = false;
-  int pitch = 0;             ///< in bytes, across the lanes
-  std::int64_t block_bytes;  ///< from one k-block to the next
+  int pitch = 0;  ///< in bytes, across the lanes
 
-  static CopyPattern of(const Matrix& matrix, std::int64_t rows, std::int64_t k, int block_k) {
+  static CopyPattern of(const Matrix& matrix, std::int64_t rows, std::int64_t k) {
     constexpr int kBytes = sizeof(float);
     const bool along_k = runs_along_rows(matrix, rows, k);
     const Matrix lines = along_k ? matrix : matrix.transposed();
@@ -35,8 +34,7 @@ struct CopyPattern {
                       : along_k                                                   ? Kind::AlongK
                       : rows % 4 == 0 && has_aligned_rows(lines, k, rows, kBytes) ? Kind::Vectors
                                                                                   : Kind::AlongRows;
-    return {kind, along_k, is_regular ? static_cast<int>(pitch) * kBytes : 0,
-            matrix.col_stride * block_k * kBytes};
+    return {kind, along_k, is_regular ? static_cast<int>(pitch) * kBytes : 0};
   }
 
   friend bool operator==(const CopyPattern&, const CopyPattern&) = default;
@@ -70,10 +68,10 @@ class AsyncLoader {
 
   /// The same for the block that is `blocks` ahead and has `columns` columns. It does not advance.
   TW_DEVICE void fetch_part(std::uint32_t stage, int blocks, int columns) const {
-    copy<false>(stage, source_ + blocks * pattern_.block_bytes, columns - first_k_);
+    copy<false>(stage, source_ + blocks * block_bytes(), columns - first_k_);
   }
 
-  TW_DEVICE void advance(int blocks = 1) { source_ += blocks * pattern_.block_bytes; }
+  TW_DEVICE void advance(int blocks = 1) { source_ += blocks * block_bytes(); }
 
  private:
   using Kind = CopyPattern::Kind;
@@ -82,6 +80,10 @@ class AsyncLoader {
     int row;
     int k;
   };
+
+  TW_DEVICE std::int64_t block_bytes() const {
+    return matrix_.col_stride * kBlockK * std::int64_t{sizeof(float)};
+  }
 
   static TW_DEVICE unsigned thread() { return threadIdx.x % kThreads; }
 

@@ -24,9 +24,9 @@ class AsyncLoop {
   using Multiplier = BlockMultiplier<float, kTile>;
 
   explicit AsyncLoop(const GemmProblem& problem)
-      : a_(CopyPattern::of(problem.a, problem.m, problem.k, kK)),
-        b_(CopyPattern::of(problem.b, problem.n, problem.k, kK)) {
-    if (problem.gated && b_ != CopyPattern::of(problem.up, problem.n, problem.k, kK)) {
+      : a_(CopyPattern::of(problem.a, problem.m, problem.k)),
+        b_(CopyPattern::of(problem.b, problem.n, problem.k)) {
+    if (problem.gated && b_ != CopyPattern::of(problem.up, problem.n, problem.k)) {
       b_.kind = CopyPattern::Kind::Strided;
     }
   }
