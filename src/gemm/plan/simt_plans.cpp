@@ -94,6 +94,8 @@ void list_fma(const Candidates& candidates) {
         .tile_m = tile.m,
         .tile_n = tile.n,
         .stages = tile.stages,
+        .a = {shape.a.along_rows ? Major::K : Major::MN},
+        .b = {shape.b.along_rows ? Major::K : Major::MN},
         .shared_bytes = static_cast<std::size_t>(tile.shared_elements()) * shape.sum_bytes()};
     add_fma(candidates, plan);
     if (!may_copy || tile.is_async()) continue;

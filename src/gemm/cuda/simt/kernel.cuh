@@ -3,6 +3,7 @@
 
 #include "gemm/cuda/dispatch.cuh"
 #include "gemm/cuda/kernels.hpp"
+#include "gemm/cuda/operand_prefetch.cuh"
 #include "gemm/cuda/simt/epilogue.cuh"
 #include "gemm/cuda/simt/main_loops.cuh"
 #include "gemm/cuda/simt/sliced_epilogue.cuh"
@@ -13,6 +14,7 @@ template <DType kDType, int kTileIndex>
 struct Params {
   static constexpr FmaTile kTile = kFmaTiles[kTileIndex];
 
+  OperandPrefetch prefetch;
   GemmProblem problem;
   DenseScheduler scheduler;
   std::conditional_t<kTile.is_async(), AsyncLoop<kTile>, RegisterLoop<ElementType<kDType>, kTile>>
@@ -32,6 +34,7 @@ __global__ void __launch_bounds__(kFmaTiles[kTileIndex].threads(),
   using T = ElementType<kDType>;
   auto* const shared = reinterpret_cast<Wide<T>*>(ptx::dynamic_shared<std::byte, 16>());
   const GemmProblem& problem = params.problem;
+  if constexpr (kTile.is_async()) params.prefetch.fetch(blockIdx.x * kTile.threads() + threadIdx.x);
   constexpr bool kClusters = ptx::kHasClusters && kTile.splits_k_in_cluster();
   auto item = static_cast<int>(blockIdx.x);
   const int rank = kClusters ? params.cluster_k.take_from(item) : 0;
@@ -56,17 +59,14 @@ template <DType kDType, int kTileIndex>
 void launch_tile(const GemmLaunch& request) {
   constexpr FmaTile kTile = kFmaTiles[kTileIndex];
   const GemmProblem& problem = request.problem;
+  const GemmPlan& plan = request.plan;
+  const DenseScheduler scheduler(problem, plan, kTile.k, request.target.sm_count * kTile.resident(kDType));
+  const int ctas = scheduler.items() * plan.cluster_k;
   const Params<kDType, kTileIndex> params{
-      problem,
-      DenseScheduler(problem, request.plan, kTile.k,
-                     request.target.sm_count * kTile.resident(kDType)),
-      decltype(params.loop)(problem),
-      store_path_of(problem),
-      problem.steps() == EpilogueSteps::None && !is_half(problem.out_dtype),
-      Divisor32(request.plan.cluster_k)};
-  const LaunchShape shape{static_cast<unsigned>(params.scheduler.items() * request.plan.cluster_k),
-                          kTile.threads(), request.plan.shared_bytes,
-                          static_cast<unsigned>(request.plan.cluster_k)};
+      OperandPrefetch(request, std::int64_t{ctas} * kTile.threads()), problem, scheduler, decltype(params.loop)(problem), store_path_of(problem),
+      problem.steps() == EpilogueSteps::None && !is_half(problem.out_dtype), Divisor32(plan.cluster_k)};
+  const LaunchShape shape{static_cast<unsigned>(ctas), kTile.threads(), plan.shared_bytes,
+                          static_cast<unsigned>(plan.cluster_k)};
   if constexpr (kTile.slices == 1 && !is_half(kDType)) {
     if (params.store_path != StorePath::General &&
         !includes(EpilogueSteps::Bias, problem.steps())) {

@@ -39,7 +39,7 @@ class SlicedEpilogue {
     __syncthreads();
     // A small product waits longer for its instructions than it takes to run them, so the commonest
     // case has a short loop of its own.
-    if (keeps_sums && ctas == 1) {
+    if (__builtin_expect(keeps_sums && ctas == 1, 1)) {
       return each_vector(0, 1, cols_, [&](int row, int col) {
         store(row, col, sum_of_slices(row, col), path == StorePath::Vectors);
       });
