@@ -167,7 +167,7 @@ def trials_of_plans(tier: str) -> Iterator[OpTrial]:
         for layout in "NT":  # TF32 that is realigned, or transposed on its way
             tf32 = partial(OpTrial, "matmul_tf32", "float32", layout=layout)
             yield from (tf32(ODD, offset=1, ranks=range(6)), tf32(ALIGNED, ranks=range(0, 60, 6)))
-    if tier == "simt":  # float32's own tiles, and clusters that split K
+    if tier in ("simt", "sm90"):  # float32's own tiles, and clusters that split K
         yield OpTrial("matmul", "float32", ODD, offset=1, layout="T", ranks=range(0, 36, 3))
         yield OpTrial("matmul", "float32", (20, 24, 700), ranks=range(8))
     if on_cuda_cores:  # a narrow epilogue on odd rows, tiny matrices, and vectors

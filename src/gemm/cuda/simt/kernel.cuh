@@ -60,11 +60,17 @@ void launch_tile(const GemmLaunch& request) {
   constexpr FmaTile kTile = kFmaTiles[kTileIndex];
   const GemmProblem& problem = request.problem;
   const GemmPlan& plan = request.plan;
-  const DenseScheduler scheduler(problem, plan, kTile.k, request.target.sm_count * kTile.resident(kDType));
+  const DenseScheduler scheduler(problem, plan, kTile.k,
+                                 request.target.sm_count * kTile.resident(kDType));
   const int ctas = scheduler.items() * plan.cluster_k;
   const Params<kDType, kTileIndex> params{
-      OperandPrefetch(request, std::int64_t{ctas} * kTile.threads()), problem, scheduler, decltype(params.loop)(problem), store_path_of(problem),
-      problem.steps() == EpilogueSteps::None && !is_half(problem.out_dtype), Divisor32(plan.cluster_k)};
+      OperandPrefetch(request, std::int64_t{ctas} * kTile.threads()),
+      problem,
+      scheduler,
+      decltype(params.loop)(problem),
+      store_path_of(problem),
+      problem.steps() == EpilogueSteps::None && !is_half(problem.out_dtype),
+      Divisor32(plan.cluster_k)};
   const LaunchShape shape{static_cast<unsigned>(ctas), kTile.threads(), plan.shared_bytes,
                           static_cast<unsigned>(plan.cluster_k)};
   if constexpr (kTile.slices == 1 && !is_half(kDType)) {
