@@ -23,6 +23,7 @@ function(tilewright_emulate_kernels target)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cu$")
   set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX)
+  set_property(TARGET ${target} PROPERTY UNITY_BUILD OFF)  # so each file must include what it uses
   target_include_directories(${target} BEFORE PRIVATE ${emulator}/include)
   # Compiling takes longer than the tests do, hence -O1. The next two fuse multiplies with adds, as
   # nvcc does. The emulator handles the sanitizer's reports itself.

@@ -7,7 +7,7 @@
 namespace tilewright::gpu {
 namespace {
 
-constexpr int kWarps = 8;
+constexpr int kAppendWarps = 8;
 
 // The last one that starts at or before the row.
 TW_DEVICE int sequence_of(const attn::Problem& problem, int row) {
@@ -20,7 +20,7 @@ TW_DEVICE int sequence_of(const attn::Problem& problem, int row) {
 }
 
 template <class T, int kHead>
-__global__ void __launch_bounds__(kWarps* kWarpSize)
+__global__ void __launch_bounds__(kAppendWarps* kWarpSize)
     append_kernel(const __grid_constant__ attn::Problem problem) {
   wait_for_previous_kernel();
   const int row = blockIdx.x, warp = threadIdx.x / kWarpSize;
@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   const HeadTransform<T, kHead> transform(problem, position);
   const auto input = [&](int head) { return attn::row_at<T>(problem.q, 0, head, row); };
 
-  for (int head = warp; head < problem.kv_heads; head += kWarps) {
+  for (int head = warp; head < problem.kv_heads; head += kAppendWarps) {
     const T* value = input(problem.heads + problem.kv_heads + head);
     T* cached = attn::row_at<T>(problem.v, page, head, slot);
     for (int i = lane_index() * kVectorWidth<T>; i < problem.head_size;
@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
                     true);
   }
   if (!problem.new_tokens.changes_queries()) return;
-  for (int head = warp; head < problem.heads; head += kWarps) {
+  for (int head = warp; head < problem.heads; head += kAppendWarps) {
     transform.apply(input(head), input(head), false);
   }
 }
@@ -51,7 +51,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
 
 void append_tokens(const attn::Problem& problem, void* stream) {
   with_type_and_head(problem, [&]<class T, int kHead>(T, Constant<kHead>) {
-    launch<append_kernel<T, kHead>>({grid_size(problem.rows), kWarps * kWarpSize}, stream, problem);
+    launch<append_kernel<T, kHead>>({grid_size(problem.rows), kAppendWarps * kWarpSize}, stream,
+                                    problem);
   });
 }
 

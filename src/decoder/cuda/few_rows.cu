@@ -241,7 +241,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
 }
 
 template <class T, bool kQuantized>
-void launch_for(const FewRowsProblem& problem, const Target& target, void* stream) {
+void launch_few_rows_of(const FewRowsProblem& problem, const Target& target, void* stream) {
   const int slices = ceil_div(problem.k, kSlice), tiles = std::max(kLeastWarps / slices, 1);
   // Blocks that share weights are neighbours, so that all but the first find them in L2.
   const LaunchShape shape{
@@ -274,8 +274,8 @@ bool supports(const FewRowsProblem& problem) {
 
 void run(const FewRowsProblem& problem, const Target& target, void* stream) {
   const auto with_type = [&]<class T>(T) {
-    problem.scales != nullptr ? launch_for<T, true>(problem, target, stream)
-                              : launch_for<T, false>(problem, target, stream);
+    problem.scales != nullptr ? launch_few_rows_of<T, true>(problem, target, stream)
+                              : launch_few_rows_of<T, false>(problem, target, stream);
   };
   problem.dtype == DType::Float16 ? with_type(Half{}) : with_type(BFloat16{});
 }

@@ -313,7 +313,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 1)
 }
 
 template <class Format>
-void launch_for(const MatvecProblem& problem, const MatvecPlan& plan, void* stream) {
+void launch_matvec_of(const MatvecProblem& problem, const MatvecPlan& plan, void* stream) {
   const LaunchShape shape{.grid = dim3(plan.ctas, problem.is_routed() ? problem.m : 1),
                           .block = dim3(kWarps * kWarpSize),
                           .shared_bytes = static_cast<std::size_t>(plan.shared_bytes),
@@ -329,16 +329,16 @@ void launch_for(const MatvecProblem& problem, const MatvecPlan& plan, void* stre
 template <class T>
 void launch_in(const MatvecProblem& problem, const MatvecPlan& plan, void* stream) {
   const Scales& scheme = problem.weights[0].scales;
-  if (!scheme.quantized()) return launch_for<DenseChunks<T>>(problem, plan, stream);
+  if (!scheme.quantized()) return launch_matvec_of<DenseChunks<T>>(problem, plan, stream);
   switch (scheme.format) {
     case QuantizedFormat::Nvfp4:
-      return launch_for<NibbleChunks<Nvfp4Decoder<T>>>(problem, plan, stream);
+      return launch_matvec_of<NibbleChunks<Nvfp4Decoder<T>>>(problem, plan, stream);
     case QuantizedFormat::Mxfp4:
-      return launch_for<NibbleChunks<Mxfp4Decoder<BFloat16>>>(problem, plan, stream);
+      return launch_matvec_of<NibbleChunks<Mxfp4Decoder<BFloat16>>>(problem, plan, stream);
     case QuantizedFormat::Fp8:
-      return launch_for<Fp8Chunks<T>>(problem, plan, stream);
+      return launch_matvec_of<Fp8Chunks<T>>(problem, plan, stream);
     case QuantizedFormat::Int4:
-      return launch_for<NibbleChunks<Int4Decoder<T>>>(problem, plan, stream);
+      return launch_matvec_of<NibbleChunks<Int4Decoder<T>>>(problem, plan, stream);
   }
 }
 

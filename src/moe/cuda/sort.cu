@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kMostWarps = 32;
 constexpr int kLongestSpan = 256;
-constexpr int kLoadsInFlight = 8;
+constexpr int kIdsInFlight = 8;
 constexpr int kNoExpert = std::numeric_limits<int>::max();
 
 // Calls `body(route, expert)` with the whole warp, on 32 routes at a time and in their order.
@@ -19,15 +19,15 @@ template <class Id, class Body>
 TW_DEVICE void for_each_route(const Routes& routes, int begin, int end, const Body& body) {
   const int lane = threadIdx.x % kWarpSize;
   const auto* ids = static_cast<const Id*>(routes.ids.data);
-  for (int first = begin; first < end; first += kLoadsInFlight * kWarpSize) {
-    Id loaded[kLoadsInFlight];
+  for (int first = begin; first < end; first += kIdsInFlight * kWarpSize) {
+    Id loaded[kIdsInFlight];
 #pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
+    for (int i = 0; i < kIdsInFlight; ++i) {
       const int route = first + i * kWarpSize + lane;
       loaded[i] = route < end ? ids[route * routes.ids.stride] : ~Id{0};
     }
 #pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
+    for (int i = 0; i < kIdsInFlight; ++i) {
       const bool valid = loaded[i] < static_cast<Id>(routes.experts);
       body(first + i * kWarpSize + lane, valid ? static_cast<int>(loaded[i]) : kNoExpert);
     }

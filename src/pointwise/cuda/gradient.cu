@@ -6,13 +6,13 @@
 namespace tilewright::gpu {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kGradientThreads = 256;
 
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kGradientThreads)
     gradient_kernel(const __grid_constant__ GradientProblem problem) {
   constexpr int kWidth = kVectorWidth<T>;
-  const std::int64_t first = (std::int64_t{blockIdx.x} * kThreads + threadIdx.x) * kWidth;
+  const std::int64_t first = (std::int64_t{blockIdx.x} * kGradientThreads + threadIdx.x) * kWidth;
   const Mask<kWidth> mask(first, problem.count);
   wait_for_previous_kernel();
   if (!mask.any()) return;
@@ -38,8 +38,8 @@ __global__ void __launch_bounds__(kThreads)
 
 void run(const GradientProblem& problem, void* stream) {
   with_floating_type(problem.dtype, [&]<class T>(T) {
-    const auto blocks = ceil_div(problem.count, kThreads * kVectorWidth<T>);
-    launch<gradient_kernel<T>>({grid_size(blocks), kThreads}, stream, problem);
+    const auto blocks = ceil_div(problem.count, kGradientThreads * kVectorWidth<T>);
+    launch<gradient_kernel<T>>({grid_size(blocks), kGradientThreads}, stream, problem);
   });
 }
 

@@ -8,13 +8,13 @@ namespace tilewright::gpu {
 namespace {
 
 constexpr int kPatch = 8;  // a sector of floats, whichever way the matrix lies
-constexpr int kThreads = 256;
+constexpr int kMirrorThreads = 256;
 constexpr std::int64_t kMostCtas = 1 << 16;
 
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kMirrorThreads)
     mirror_kernel(Matrices<T> matrices, std::int64_t n, std::int64_t patch_count) {
-  constexpr int kPatchesPerCta = kThreads / (kPatch * kPatch);
+  constexpr int kPatchesPerCta = kMirrorThreads / (kPatch * kPatch);
   const std::int64_t side = ceil_div(n, kPatch);
   wait_for_previous_kernel();
   for (std::int64_t patch = blockIdx.x * kPatchesPerCta + threadIdx.x / (kPatch * kPatch);
@@ -31,9 +31,10 @@ __global__ void __launch_bounds__(kThreads)
 void run(const MirrorProblem& problem, void* stream) {
   const std::int64_t n = problem.matrices.shape[1], side = ceil_div(n, kPatch);
   const std::int64_t patch_count = problem.matrices.shape[0] * side * side;
-  const std::int64_t ctas = std::min(ceil_div(patch_count * kPatch * kPatch, kThreads), kMostCtas);
+  const std::int64_t ctas =
+      std::min(ceil_div(patch_count * kPatch * kPatch, kMirrorThreads), kMostCtas);
   with_real_type(problem.matrices.dtype, [&]<class T>(T) {
-    launch<mirror_kernel<T>>({static_cast<unsigned>(ctas), kThreads}, stream,
+    launch<mirror_kernel<T>>({static_cast<unsigned>(ctas), kMirrorThreads}, stream,
                              Matrices<T>::of(&problem.matrices), n, patch_count);
   });
 }

@@ -13,7 +13,7 @@
 namespace tilewright::spectral {
 namespace {
 
-constexpr int kThreads = 64;
+constexpr int kBisectThreads = 64;
 
 // Far under the eps of a scaled matrix, and as far over where its squares would overflow a pivot.
 template <class T>
@@ -34,9 +34,10 @@ TW_DEVICE int count_up_to(T x, const T* diagonal, const T* off, int n) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) bisect_kernel(const Tridiagonal<T> problem, T* values) {
+__global__ void __launch_bounds__(kBisectThreads)
+    bisect_kernel(const Tridiagonal<T> problem, T* values) {
   using Bits = std::conditional_t<kIsFloat32<T>, std::uint32_t, std::uint64_t>;
-  const std::int64_t index = std::int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  const std::int64_t index = std::int64_t{blockIdx.x} * kBisectThreads + threadIdx.x;
   const int k = static_cast<int>(index % problem.n);
   gpu::wait_for_previous_kernel();
   if (index >= problem.batch * problem.n) return;
@@ -66,8 +67,8 @@ __global__ void __launch_bounds__(kThreads) bisect_kernel(const Tridiagonal<T> p
 
 template <class T>
 void Kernels<T>::bisect(const Tridiagonal<T>& matrix, T* values, void* stream) {
-  const auto ctas = static_cast<unsigned>(ceil_div(matrix.batch * matrix.n, kThreads));
-  gpu::launch<bisect_kernel<T>>({ctas, kThreads}, stream, matrix, values);
+  const auto ctas = static_cast<unsigned>(ceil_div(matrix.batch * matrix.n, kBisectThreads));
+  gpu::launch<bisect_kernel<T>>({ctas, kBisectThreads}, stream, matrix, values);
 }
 
 template struct Kernels<float>;

@@ -9,12 +9,12 @@
 namespace tilewright::spectral {
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kMergeThreads = 128;
 
 // Calls `body(merge, row in it)`, with kLanes threads to each row of the batch.
 template <int kLanes, class T, class Body>
 TW_DEVICE void for_own_row(const Level<T>& level, Body body) {
-  const std::int64_t index = (std::int64_t{blockIdx.x} * kThreads + threadIdx.x) / kLanes;
+  const std::int64_t index = (std::int64_t{blockIdx.x} * kMergeThreads + threadIdx.x) / kLanes;
   const std::int64_t matrix = index / level.matrix.n;
   const int row = static_cast<int>(index - matrix * level.matrix.n);
   gpu::wait_for_previous_kernel();
@@ -24,7 +24,7 @@ TW_DEVICE void for_own_row(const Level<T>& level, Body body) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) roots_kernel(const Level<T> level) {
+__global__ void __launch_bounds__(kMergeThreads) roots_kernel(const Level<T> level) {
   for_own_row<1>(level, [](const Merge<T>& merge, int k) {
     if (k >= merge.summary.poles) return;
     const Root<T> root = SecularEquation<T>(merge.terms, merge.summary.poles).root(k);
@@ -48,7 +48,7 @@ TW_DEVICE T lowner_weight(const Merge<T>& merge, int k) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) weights_kernel(const Level<T> level) {
+__global__ void __launch_bounds__(kMergeThreads) weights_kernel(const Level<T> level) {
   for_own_row<1>(level, [](const Merge<T>& merge, int index) {
     MergedRow<T>& row = merge.rows[index];
     const T value = row.value;
@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(kThreads) weights_kernel(const Level<T> level)
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) vectors_kernel(const Level<T> level) {
+__global__ void __launch_bounds__(kMergeThreads) vectors_kernel(const Level<T> level) {
   for_own_row<32>(level, [&](const Merge<T>& merge, int index) {
     const MergedRow<T> own = merge.rows[index];
     T* const column = level.mixing.from(merge.matrix, 0, merge.first + own.rank).data;
@@ -113,7 +113,7 @@ template <class T>
 void Kernels<T>::merge(const Level<T>& level, void* stream) {
   const auto shape = [&](int lanes) {
     const std::int64_t threads = level.matrix.batch * level.matrix.n * lanes;
-    return gpu::LaunchShape{static_cast<unsigned>(ceil_div(threads, kThreads)), kThreads};
+    return gpu::LaunchShape{static_cast<unsigned>(ceil_div(threads, kMergeThreads)), kMergeThreads};
   };
   deflate(level, stream);
   gpu::launch<roots_kernel<T>>(shape(1), stream, level);

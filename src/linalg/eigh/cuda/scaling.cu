@@ -8,11 +8,11 @@
 namespace tilewright::spectral {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kScaleThreads = 256;
 
 // A CTA to each tile. It reads along whichever lines of `a` are contiguous.
 template <class T>
-__global__ void __launch_bounds__(kThreads) pack_kernel(Matrices<T> a, const Reduction<T> to) {
+__global__ void __launch_bounds__(kScaleThreads) pack_kernel(Matrices<T> a, const Reduction<T> to) {
   __shared__ T tile[kSide][kSide + 1];
   const int n = to.result.n;
   const unsigned tiles = tile_count(ceil_div(n, kSide));
@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kThreads) pack_kernel(Matrices<T> a, const Red
 
   const T peak = to.result.peaks[blockIdx.x / tiles], scale = ReductionScale<T>(peak).forward;
 #pragma unroll
-  for (int index = threadIdx.x; index < kTile; index += kThreads) {
+  for (int index = threadIdx.x; index < kTile; index += kScaleThreads) {
     const int r = by_columns ? index % kSide : index / kSide;
     const int c = by_columns ? index / kSide : index % kSide;
     const int row = n - 1 - place.row * kSide - r, col = n - 1 - place.col * kSide - c;
@@ -32,16 +32,16 @@ __global__ void __launch_bounds__(kThreads) pack_kernel(Matrices<T> a, const Red
   }
   __syncthreads();
 #pragma unroll
-  for (int index = threadIdx.x; index < kTile; index += kThreads) {
+  for (int index = threadIdx.x; index < kTile; index += kScaleThreads) {
     to.tiles[std::int64_t{blockIdx.x} * kTile + index] = tile[index / kSide][index % kSide];
   }
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kScaleThreads)
     finish_kernel(const Tridiagonal<T> problem, const T* values, Matrices<T> out, Matrices<T> tau) {
   constexpr T kNan = std::numeric_limits<T>::quiet_NaN();
-  const std::int64_t index = std::int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  const std::int64_t index = std::int64_t{blockIdx.x} * kScaleThreads + threadIdx.x;
   const std::int64_t matrix = index / problem.n, i = index % problem.n;
   gpu::wait_for_previous_kernel();
   if (matrix >= problem.batch) return;
@@ -56,14 +56,14 @@ template <class T>
 void Kernels<T>::pack(const Matrices<T>& a, const Reduction<T>& reduction, void* stream) {
   const std::int64_t tiles =
       reduction.result.batch * tile_count(ceil_div(reduction.result.n, kSide));
-  gpu::launch<pack_kernel<T>>({static_cast<unsigned>(tiles), kThreads}, stream, a, reduction);
+  gpu::launch<pack_kernel<T>>({static_cast<unsigned>(tiles), kScaleThreads}, stream, a, reduction);
 }
 
 template <class T>
 void Kernels<T>::finish(const Tridiagonal<T>& matrix, const T* values, const Matrices<T>& out,
                         const Matrices<T>& tau, void* stream) {
-  const auto ctas = static_cast<unsigned>(ceil_div(matrix.batch * matrix.n, kThreads));
-  gpu::launch<finish_kernel<T>>({ctas, kThreads}, stream, matrix, values, out, tau);
+  const auto ctas = static_cast<unsigned>(ceil_div(matrix.batch * matrix.n, kScaleThreads));
+  gpu::launch<finish_kernel<T>>({ctas, kScaleThreads}, stream, matrix, values, out, tau);
 }
 
 template struct Kernels<float>;

@@ -15,7 +15,7 @@ using namespace least_squares;
 constexpr int kThreads = 128;
 
 template <class T>
-struct Systems {
+struct SmallSystems {
   Matrices<T> a, b, x, flags;
   std::int64_t batch;
   int rows, cols, sides;
@@ -138,7 +138,7 @@ template <class T, int kCols>
 __global__ void __launch_bounds__(kThreads, kCols * sizeof(T) == 16 ? 6
                                             : kCols <= 16           ? 3
                                                                     : 2)
-    small_fit_kernel(const Systems<T> in) {
+    small_fit_kernel(const SmallSystems<T> in) {
   constexpr int kLanes = Fit<T, kCols>::kLanes, kBlockRows = kLanes * Fit<T, kCols>::kRows;
   const std::int64_t matrix = (std::int64_t{blockIdx.x} * kThreads + threadIdx.x) / kLanes;
   const bool exists = matrix < in.batch;  // the other lanes still take part in shuffles
@@ -167,7 +167,7 @@ __global__ void __launch_bounds__(kThreads, kCols * sizeof(T) == 16 ? 6
 }
 
 template <class T, int kCols = 4>
-void launch_small(const Systems<T>& in, void* stream) {
+void launch_small(const SmallSystems<T>& in, void* stream) {
   if constexpr (kCols < most_small_unknowns(sizeof(T))) {
     if (in.cols > kCols) return launch_small<T, std::min(2 * kCols, kCols + 8)>(in, stream);
   }

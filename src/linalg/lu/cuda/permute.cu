@@ -9,10 +9,10 @@
 namespace tilewright::gpu::lu {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kPermuteThreads = 256;
 
 // The swaps depend on each other, but each thread can follow one row through all of them.
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kPermuteThreads)
     order_kernel(Matrices<int> pivots, Matrices<int> order, int n, bool inverse, int ctas) {
   constexpr int kAtOnce = 1024;
   __shared__ int chosen[kAtOnce];
@@ -43,9 +43,9 @@ __global__ void __launch_bounds__(kThreads)
 constexpr int kTile = 64;
 
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kPermuteThreads)
     gather_kernel(Block<T> from, Matrices<T> to, int rows, int cols, int down, int across) {
-  constexpr int kLinesAtOnce = kThreads / kTile, kOwn = kTile / kLinesAtOnce;
+  constexpr int kLinesAtOnce = kPermuteThreads / kTile, kOwn = kTile / kLinesAtOnce;
   __shared__ T tile[kTile][kTile + 1];
   __shared__ int sources[kTile];
   const int matrix = blockIdx.x / (down * across), index = blockIdx.x % (down * across);
@@ -88,10 +88,10 @@ __global__ void __launch_bounds__(kThreads)
 
 // `lanes` is a power of two, and that many share a matrix.
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kPermuteThreads)
     determinant_kernel(Block<T> lu, Matrices<int> pivots, int n, Matrices<T> value,
                        Matrices<T> sign, std::int64_t batch, int lanes) {
-  const std::int64_t matrix = (std::int64_t{blockIdx.x} * kThreads + threadIdx.x) / lanes;
+  const std::int64_t matrix = (std::int64_t{blockIdx.x} * kPermuteThreads + threadIdx.x) / lanes;
   const int lane = threadIdx.x % lanes;
   wait_for_previous_kernel();
 
@@ -111,7 +111,7 @@ __global__ void __launch_bounds__(kThreads)
 
 void order_from_pivots(const Matrices<int>& pivots, const Matrices<int>& order, int n, bool inverse,
                        const Queue& queue) {
-  const int threads = std::min(round_up(n, 32), kThreads / 2), ctas = ceil_div(n, threads);
+  const int threads = std::min(round_up(n, 32), kPermuteThreads / 2), ctas = ceil_div(n, threads);
   launch<order_kernel>({static_cast<unsigned>(queue.batch * ctas), static_cast<unsigned>(threads)},
                        queue.stream, pivots, order, n, inverse, ctas);
 }
@@ -120,7 +120,7 @@ template <class T>
 void gather_rows(const Block<T>& from, const Matrices<T>& to, int rows, int cols,
                  const Queue& queue) {
   const int down = ceil_div(rows, kTile), across = ceil_div(cols, kTile);
-  launch<gather_kernel<T>>({static_cast<unsigned>(queue.batch * down * across), kThreads},
+  launch<gather_kernel<T>>({static_cast<unsigned>(queue.batch * down * across), kPermuteThreads},
                            queue.stream, from, to, rows, cols, down, across);
 }
 
@@ -129,8 +129,8 @@ void multiply_pivots(const Block<T>& lu, const Matrices<int>& pivots, int n,
                      const Matrices<T>& value, const Matrices<T>& sign, const Queue& queue) {
   const int lanes = std::min<int>(std::bit_ceil(ceil_div<unsigned>(n, 4)), 32);
   launch<determinant_kernel<T>>(
-      {static_cast<unsigned>(ceil_div(queue.batch * lanes, kThreads)), kThreads}, queue.stream, lu,
-      pivots, n, value, sign, queue.batch, lanes);
+      {static_cast<unsigned>(ceil_div(queue.batch * lanes, kPermuteThreads)), kPermuteThreads},
+      queue.stream, lu, pivots, n, value, sign, queue.batch, lanes);
 }
 
 #define TW_INSTANTIATE(T)                                                                       \

@@ -7,7 +7,7 @@
 namespace tilewright::gpu::lu {
 namespace {
 
-constexpr int kThreads = 256, kWarps = kThreads / 32;
+constexpr int kTallThreads = 256, kWarps = kTallThreads / 32;
 constexpr int kRowsAtOnce = 8;  // in a warp
 
 struct Candidate {
@@ -16,7 +16,7 @@ struct Candidate {
   int row = 0;
 };
 
-static_assert(2 * kThreads * sizeof(Candidate) == kTallPanelBytes);
+static_assert(2 * kTallThreads * sizeof(Candidate) == kTallPanelBytes);
 
 TW_DEVICE Candidate best_in_warp(const Candidate& own) {
   const std::uint32_t position = tag_of_largest(own.magnitude, own.position);
@@ -33,13 +33,13 @@ TW_DEVICE Candidate best_in_cta(const Candidate& own, Candidate* of_warps) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kTallThreads)
     tall_panel_kernel(const Panel<T> in, Candidate* candidates, int ctas, int k) {
   __shared__ std::uint64_t room[2][kWarps * sizeof(Candidate) / 8];
   const int matrix = blockIdx.x / ctas, cta = blockIdx.x % ctas, lane = lane_index();
   const Matrices<T> panel = in.matrix.from(matrix, 0, in.first);
   int* const order = &in.pivoting.order.from(matrix)(in.first);
-  const auto offers = [&](int step) { return candidates + (2 * matrix + step % 2) * kThreads; };
+  const auto offers = [&](int step) { return candidates + (2 * matrix + step % 2) * kTallThreads; };
   const bool is_new = in.first == 0 && k == 0;
   wait_for_previous_kernel();
 
@@ -100,9 +100,9 @@ __global__ void __launch_bounds__(kThreads)
 
 template <class T>
 void factor_tall_panel(const Panel<T>& panel, void* scratch, const Queue& queue) {
-  const int ctas = std::min(ceil_div(panel.height(), kWarps * kRowsAtOnce), kThreads);
+  const int ctas = std::min(ceil_div(panel.height(), kWarps * kRowsAtOnce), kTallThreads);
   for (int k = 0; k <= panel.width; ++k) {
-    launch<tall_panel_kernel<T>>({static_cast<unsigned>(queue.batch * ctas), kThreads},
+    launch<tall_panel_kernel<T>>({static_cast<unsigned>(queue.batch * ctas), kTallThreads},
                                  queue.stream, panel, static_cast<Candidate*>(scratch), ctas, k);
   }
 }

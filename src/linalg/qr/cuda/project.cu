@@ -12,7 +12,7 @@ namespace {
 
 namespace ptx = gpu::ptx;
 
-constexpr int kThreads = 256, kStages = 3;
+constexpr int kProjectThreads = 256, kStages = 3;
 constexpr int kSliceRows = 16;
 
 // A warp has 64 columns of C by 32 reflectors, as mma tiles of 16 by 8.
@@ -24,7 +24,7 @@ struct alignas(16) Slice {
 
   // Starts to copy them, or zeros past `rows` and `cols`.
   TW_DEVICE void fetch(const Matrices<double>& from, int rows, int cols) {
-    constexpr int kAtOnce = kThreads / kSliceRows;
+    constexpr int kAtOnce = kProjectThreads / kSliceRows;
     const int row = threadIdx.x % kSliceRows, first = threadIdx.x / kSliceRows;
     const double* source = &from(row, first);
 #pragma unroll
@@ -44,7 +44,7 @@ struct Stage {
   Slice v, c;
 };
 
-__global__ void __launch_bounds__(kThreads, 1) project_kernel(const Projection in) {
+__global__ void __launch_bounds__(kProjectThreads, 1) project_kernel(const Projection in) {
   Stage* const stages = ptx::dynamic_shared<Stage, 16>();
   const unsigned tiles = ceil_div(in.cols, kBlock), parts = ceil_div(in.rows, in.part_rows);
   const unsigned part = blockIdx.x / tiles, matrix = part / parts;
@@ -108,7 +108,8 @@ __global__ void __launch_bounds__(kThreads, 1) project_kernel(const Projection i
 
 void project(const Projection& problem, void* stream) {
   gpu::launch<project_kernel>(
-      {static_cast<unsigned>(problem.ctas()), kThreads, kStages * sizeof(Stage)}, stream, problem);
+      {static_cast<unsigned>(problem.ctas()), kProjectThreads, kStages * sizeof(Stage)}, stream,
+      problem);
 }
 
 }  // namespace tilewright::ops::gpu_qr

@@ -7,8 +7,8 @@
 namespace tilewright::householder {
 namespace {
 
-constexpr int kWarps = 8;
-constexpr int kThreads = 32 * kWarps;
+constexpr int kTriangleWarps = 8;
+constexpr int kTriangleThreads = 32 * kTriangleWarps;
 constexpr int kExtractRows = 512;
 
 // A sum of many terms, to the precision of T. Where rows repeat, so do their rounding errors, and a
@@ -33,7 +33,7 @@ class LongSum {
 
 // One CTA's rows of one panel's V.T V. A thread has four entries, and the rows pass in squares.
 template <class T>
-__global__ void __launch_bounds__(kThreads) gram_kernel(const Triangles<T> problem) {
+__global__ void __launch_bounds__(kTriangleThreads) gram_kernel(const Triangles<T> problem) {
   __shared__ Square<T> slab;
   gpu::wait_for_previous_kernel();
   const unsigned parts = ceil_div(problem.rows, problem.gram_rows);
@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(kThreads) gram_kernel(const Triangles<T> probl
 
 // A CTA turns a panel's V.T V into its T, in place.
 template <class T>
-__global__ void __launch_bounds__(kThreads) triangle_kernel(const Triangles<T> problem) {
+__global__ void __launch_bounds__(kTriangleThreads) triangle_kernel(const Triangles<T> problem) {
   __shared__ Square<T> gram;
   gpu::wait_for_previous_kernel();
   const unsigned panels = ceil_div(problem.reflectors, kWidth);
@@ -90,20 +90,20 @@ __global__ void __launch_bounds__(kThreads) triangle_kernel(const Triangles<T> p
 
 // A CTA to each row of a run's squares.
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kTriangleThreads)
     sum_kernel(T* sums, int spacing, const T* squares, int length) {
-  __shared__ double partials[kWarps][kWidth];
+  __shared__ double partials[kTriangleWarps][kWidth];
   gpu::wait_for_previous_kernel();
   const T* const first = squares + std::int64_t{blockIdx.x / kWidth} * length * kSquare +
                          blockIdx.x % kWidth * kWidth + lane_index();
   const int warp = warp_index();
   LongSum<T> sum;
 #pragma unroll 16
-  for (int i = warp; i < length; i += kWarps) sum += first[std::int64_t{i} * kSquare];
+  for (int i = warp; i < length; i += kTriangleWarps) sum += first[std::int64_t{i} * kSquare];
   partials[warp][lane_index()] = sum.value();
   __syncthreads();
   if (warp != 0) return;
-  for (int i = 1; i < kWarps; ++i) sum += partials[i][lane_index()];
+  for (int i = 1; i < kTriangleWarps; ++i) sum += partials[i][lane_index()];
   const std::int64_t square = std::int64_t{blockIdx.x / kWidth} * spacing;
   sums[square * kSquare + blockIdx.x % kWidth * kWidth + lane_index()] =
       static_cast<T>(sum.value());
@@ -112,7 +112,7 @@ __global__ void __launch_bounds__(kThreads)
 // A CTA to kExtractRows rows of a tile of columns. A warp takes four of the columns, a row in each
 // lane, which suits results of any alignment.
 template <class T>
-__global__ void __launch_bounds__(kThreads) extract_kernel(const Extraction<T> problem) {
+__global__ void __launch_bounds__(kTriangleThreads) extract_kernel(const Extraction<T> problem) {
   gpu::wait_for_previous_kernel();
   const unsigned parts = ceil_div(problem.rows, kExtractRows);
   const unsigned tiles = ceil_div(problem.cols, kWidth), matrix = blockIdx.x / parts / tiles;
@@ -143,15 +143,15 @@ template <class T>
 void Kernels<T>::build_triangles(const Triangles<T>& problem, void* stream) {
   const auto panels = static_cast<unsigned>(problem.batch * ceil_div(problem.reflectors, kWidth));
   const int parts = ceil_div(problem.rows, problem.gram_rows);
-  gpu::launch<gram_kernel<T>>({panels * parts, kThreads}, stream, problem);
+  gpu::launch<gram_kernel<T>>({panels * parts, kTriangleThreads}, stream, problem);
   if (parts > 1) sum_squares(problem.t.data, 1, problem.grams, panels, parts, stream);
-  gpu::launch<triangle_kernel<T>>({panels, kThreads}, stream, problem);
+  gpu::launch<triangle_kernel<T>>({panels, kTriangleThreads}, stream, problem);
 }
 
 template <class T>
 void Kernels<T>::sum_squares(T* sums, int spacing, const T* squares, std::int64_t runs, int length,
                              void* stream) {
-  gpu::launch<sum_kernel<T>>({static_cast<unsigned>(runs * kWidth), kThreads}, stream, sums,
+  gpu::launch<sum_kernel<T>>({static_cast<unsigned>(runs * kWidth), kTriangleThreads}, stream, sums,
                              spacing, squares, length);
 }
 
@@ -159,7 +159,7 @@ template <class T>
 void Kernels<T>::extract(const Extraction<T>& problem, void* stream) {
   const std::int64_t tiles = problem.batch * ceil_div(problem.cols, kWidth);
   const auto ctas = static_cast<unsigned>(tiles * ceil_div(problem.rows, kExtractRows));
-  if (ctas > 0) gpu::launch<extract_kernel<T>>({ctas, kThreads}, stream, problem);
+  if (ctas > 0) gpu::launch<extract_kernel<T>>({ctas, kTriangleThreads}, stream, problem);
 }
 
 // Of the launchers, these instantiate the ones that are defined here.

@@ -5,13 +5,13 @@
 namespace tilewright::ops::gpu_qr {
 namespace {
 
-constexpr int kThreads = 512;
+constexpr int kUnpackThreads = 512;
 
-__global__ void __launch_bounds__(kThreads) unpack_kernel(const Unpacking in) {
+__global__ void __launch_bounds__(kUnpackThreads) unpack_kernel(const Unpacking in) {
   const unsigned matrix = blockIdx.x / in.cols;
   const int col = static_cast<int>(blockIdx.x % in.cols), diagonal = in.first + col;
   gpu::wait_for_previous_kernel();
-  for (std::int64_t row = threadIdx.x; row < in.rows; row += kThreads) {
+  for (std::int64_t row = threadIdx.x; row < in.rows; row += kUnpackThreads) {
     if (row >= in.first) {
       const double entry = row > diagonal ? in.h.from(matrix)(row, col) : row == diagonal;
       in.v.from(matrix)(row - in.first, col) = entry;
@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kThreads) unpack_kernel(const Unpacking in) {
 }  // namespace
 
 void unpack(const Unpacking& problem, void* stream) {
-  gpu::launch<unpack_kernel>({static_cast<unsigned>(problem.batch * problem.cols), kThreads},
+  gpu::launch<unpack_kernel>({static_cast<unsigned>(problem.batch * problem.cols), kUnpackThreads},
                              stream, problem);
 }
 

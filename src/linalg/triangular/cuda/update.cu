@@ -271,7 +271,7 @@ bool loads_vectors(const Update<T>& in) {
 }
 
 template <class Products, class Tile, class T>
-void launch_tiles(const Update<T>& in, const Queue& queue) {
+void launch_update_tiles(const Update<T>& in, const Queue& queue) {
   const bool along_rows = in.b.runs_along_rows();
   const Grid grid{ceil_div(in.rows, Tile::kRows), ceil_div(in.cols, Tile::kCols), loads_vectors(in),
                   in.c.has_row_vectors()};
@@ -295,16 +295,17 @@ void subtract_product(const Update<T>& update, const Queue& queue) {
   using Flat = Tiling<1, 2, 1, 4>;
   using Narrow = Tiling<4, 1, 1, 4>;
   using Small = Tiling<2, 2, 2, 4 - kWide>;
-  if (!queue.on_tensor_cores) return launch_tiles<FmaProducts<T>, Narrow>(in, queue);
+  if (!queue.on_tensor_cores) return launch_update_tiles<FmaProducts<T>, Narrow>(in, queue);
 #ifdef TILEWRIGHT_WITH_SM90
   if constexpr (kIsFloat32<T>) {
     if (suits_wgmma(in, queue)) return subtract_product_by_wgmma(in, queue);
   }
 #endif
-  if (in.rows <= Flat::kRows) return launch_tiles<Products, Flat>(in, queue);
+  if (in.rows <= Flat::kRows) return launch_update_tiles<Products, Flat>(in, queue);
   const std::int64_t area = queue.batch * in.rows * in.cols / queue.sm_count;
-  if (in.cols <= Narrow::kCols || area < 4096) return launch_tiles<Products, Narrow>(in, queue);
-  launch_tiles<Products, Small>(in, queue);
+  if (in.cols <= Narrow::kCols || area < 4096)
+    return launch_update_tiles<Products, Narrow>(in, queue);
+  launch_update_tiles<Products, Small>(in, queue);
 }
 
 template void subtract_product(const Update<float>&, const Queue&);
