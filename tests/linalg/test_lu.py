@@ -28,6 +28,7 @@ def test_the_gates_on_every_family(tier, mode, shape, rng):
     values = np.stack(list(named.values()))
     sides = randn(rng, (len(values), shape, 3), mode.dtype)
     sides *= np.abs(values).max(axis=(1, 2), keepdims=True)
+    sides[list(named).index("graded_rows")] *= 2.0**-20  # or U times the solution would overflow
     a, b = place(values, tier.device), place(sides, tier.device)
     factors = tw.linalg.lu_factor_ex(a)
     lu, pivots, info = read(*factors)

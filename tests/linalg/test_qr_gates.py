@@ -173,6 +173,11 @@ def test_factors_too_wide_to_pad(tier, mode, rng):
     (3000, 131, 130),
     (300, 110, 125),
     (1200, 80, 125),
+    (150, 128, 64),
+    (150, 90, 96),
+    (150, 128, 112),
+    (300, 191, 127),
+    (30, 610, 609),
 )
 def test_large_batches(tier, mode, shape):
     """More than a grid's y holds; scratch in slices; beyond L2, where panels go in groups."""

@@ -24,7 +24,7 @@ ON_ANY_SHAPE = {
     **{name: getattr(linalg, name) for name in ("svdvals", "polar", "pinv", "matrix_rank")},
 }
 
-every_path = every_shape((50, 3, 3), (9, 30, 20), (5, 40, 70), (3, 130, 130))
+every_path = every_shape((50, 3, 3), (9, 30, 20), (540, 35, 35), (5, 40, 70), (3, 130, 130))
 
 
 def results_of(ops, a):

@@ -60,6 +60,7 @@ def eigh_batches(tier, mode):
     if tier != "sm90":
         return [(1, 300), (14, 70), (300, 33)]
     shapes = [(batch, n) for batch in (1, 14) for n in (33, 100, 224, 225, 321, 500)]
+    shapes += [(600, 33), (600, 41), (600, 48), (600, 49)]  # a warp for each, up to 48 rows
     shapes += [(300, 33), (700, 65), (300, 130), (140, 330), (5, 1024), (3, 1025), (1, 1100)]
     return shapes + [(1, 2048)] * (mode == FP32)
 

@@ -77,11 +77,11 @@ def trials_of_plans(tier: str) -> Iterator[OpTrial]:
     if tier in ("cpu", "simt"):  # the kernels that every tier shares
         for sizes in (5, 7, 6), (3, 13, 16), (3, 31, 27), (3, 70, 35), (3, 61, 50), (3, 101, 30):
             yield OpTrial("qr", "float32", sizes)
-        for sizes in (2, 120, 61), (2, 91, 90), (2, 127, 99):  # register tiles that span warps
-            yield OpTrial("qr", "float32", sizes)
+        for sizes in (17, 120, 61), (17, 91, 90), (17, 127, 99):  # register tiles that span warps
+            yield OpTrial("qr", "float32", sizes, few_sms=True)
         yield OpTrial("solve_triangular", "float32", (2, 150, 21), offset=1)
         yield OpTrial("solve_triangular", "float32", (2, 150, 1))
         yield OpTrial("lstsq", "float32", (2, 9, 21))
         for dtype in WIDE:
-            for unknowns in 3, 7, 13, 21:
+            for unknowns in 3, 7, 13:
                 yield OpTrial("lstsq_any_rank", dtype, (3, 70, unknowns))

@@ -94,7 +94,7 @@ register(
         partial(tw.linalg.spd_power, p=-0.25, shift=0.125),
         partial(exact_power, p=-0.25, shift=0.125),
     ),
-    case("pinv", regular, tw.linalg.pinv, np.linalg.pinv),
+    case("pinv", regular, tw.linalg.pinv, partial(np.linalg.pinv, rcond=1e-9)),
     case(
         "matrix_rank",
         deficient,
@@ -112,6 +112,7 @@ def trials_of_plans(tier: str) -> Iterator[OpTrial]:
                 yield OpTrial("svd", dtype, (5, n + 2, n))
         for n in 33, 64:
             yield OpTrial("eigh", "float32", (2, n, n))
+        yield OpTrial("eigh", "float32", (65, 35, 35), few_sms=True)  # a warp for each
         yield OpTrial("eigh", "float64", (1, 65, 65))
         yield OpTrial("svd", "float64", (1, 33, 33))
         yield OpTrial("svd", "float32", (2, 90, 7))

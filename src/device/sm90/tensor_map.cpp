@@ -1,7 +1,6 @@
 #include "device/sm90/tensor_map.hpp"
 
 #include <array>
-#include <cstdlib>
 
 #include "core/text.hpp"
 #include "runtime/cuda_api.hpp"
@@ -33,14 +32,12 @@ CUtensorMap make_tensor_map(const Matrix& matrix, MapElement element, std::int64
                                       1, 1};
   const std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
 
-  const char* trial = std::getenv("TW_PROMOTE");
-  const auto promotion = static_cast<CUtensorMapL2promotion>(trial != nullptr ? *trial - 48 : 0);
   CUtensorMap map;
   const CUresult status =
       encode(&map, type, 4, matrix.data, sizes.data(), strides.data(), box.data(), steps.data(),
              CU_TENSOR_MAP_INTERLEAVE_NONE,
-             box_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B, promotion,
-             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+             box_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+             CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     throw CudaError(concat("describing a ", rows, " x ", cols, " matrix with row stride ",
                            matrix.row_stride, " to TMA failed with driver error ", int{status}));

@@ -57,15 +57,12 @@ struct SmallFit : Fits {
   double limit;
 };
 
-constexpr int most_small_unknowns(std::size_t element_bytes) {
-  return element_bytes == 4 ? 24 : 16;
-}
+inline constexpr int kMostSmallUnknowns = 16;
 
 /// The kernel passes over a matrix in order, once for each side.
 inline bool is_small_fit(const TensorView& a, const TensorView& b) {
   const std::int64_t m = a.shape[-2], n = a.shape[-1];
-  return n <= m && n <= most_small_unknowns(size_of(a.dtype)) && m * b.shape[-1] <= 1024 &&
-         b.shape[-1] <= 4;
+  return n <= m && n <= kMostSmallUnknowns && m * b.shape[-1] <= 1024 && b.shape[-1] <= 4;
 }
 
 }  // namespace least_squares

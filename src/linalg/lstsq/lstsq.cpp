@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "core/text.hpp"
-#include "linalg/knob.hpp"
 #include "linalg/lstsq/kernels.hpp"
 #include "linalg/sides.hpp"
 #include "linalg/steps.hpp"
@@ -82,8 +81,7 @@ TensorView solve_by_qr(ops::Staging& kept, const TensorView& a, const TensorView
   const ops::Call& call = kept.call();
   const Dims batch = batch_of(x);
   const double limit = condition_limit(a, options);
-  if (call.device().is_cuda() && !options.rcond && is_small_fit(a, b) &&
-      a.shape[-1] <= knob("TW_FIT", 24)) {
+  if (call.device().is_cuda() && !options.rcond && is_small_fit(a, b)) {
     const TensorView& flags = allocate_matrices(kept, a.dtype, appended(batch, {1, 1}));
     const TensorView repeated = over_batch(a, batch);
     call.record("lstsq_small", Tier::Simt, fma_type(a.dtype));

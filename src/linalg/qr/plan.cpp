@@ -2,13 +2,10 @@
 
 #include <algorithm>
 
-#include "linalg/knob.hpp"
-
 namespace tilewright::householder {
 
 std::optional<int> Plan::register_tile_for(int rows, int cols) const {
-  for (int index = 0; index < std::min(register_tile_count(element_bytes), knob("TW_TILES", 11));
-       ++index) {
+  for (int index = 0; index < register_tile_count(element_bytes); ++index) {
     if (rows <= kRegisterTiles[index].rows && cols <= kRegisterTiles[index].cols) return index;
   }
   return {};

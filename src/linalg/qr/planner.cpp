@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/text.hpp"
-#include "linalg/knob.hpp"
 
 namespace tilewright::ops {
 namespace {
@@ -146,15 +145,33 @@ std::int64_t slice_for(const QrShape& shape, const Plan& plan) {
   return ceil_div(shape.batch, ceil_div(shape.batch, most));
 }
 
+// Tiles that span warps are slower than blocked QR at forming Q, unless they fill the SMs. So is
+// the widest when it is nearly full, unless it has the SMs to itself and no Q to form.
+std::optional<int> register_tile_for(const QrShape& shape, const Plan& plan) {
+  constexpr int kNearlyFull = 112;
+  const int cols = std::max(shape.cols, shape.q_cols);
+  const std::optional<int> tile = plan.register_tile_for(shape.rows, cols);
+  if (!tile || shape.job == QrJob::Multiply) return {};
+  const bool forms_q = shape.q_cols > 0;
+  const bool spans_warps = kRegisterTiles[*tile].row_lanes * kRegisterTiles[*tile].col_lanes > 32;
+  if (spans_warps && forms_q && shape.batch < plan.sm_count) return {};
+  if (cols > kNearlyFull && (forms_q || shape.batch > std::int64_t{4} * plan.sm_count)) return {};
+  return tile;
+}
+
+// A few panels over whole groups go first. Last, they would need an update as deep as any other.
+int first_group_for(const QrShape& shape, const Plan& plan) {
+  const int over = round_up(ceil_div(std::min(shape.rows, shape.cols), kWidth), 2) % plan.group;
+  return over == 2 || over == 4 ? over : plan.group;
+}
+
 }  // namespace
 
 householder::Plan plan_qr(const QrShape& shape, const Target& target) {
   Plan plan;
   plan.element_bytes = static_cast<int>(size_of(shape.dtype));
   plan.sm_count = target.sm_count;
-  if (shape.job != QrJob::Multiply) {
-    plan.register_tile = plan.register_tile_for(shape.rows, std::max(shape.cols, shape.q_cols));
-  }
+  plan.register_tile = register_tile_for(shape, plan);
   if (plan.register_tile) {
     plan.slice = std::min(shape.batch, kMostCtas);
     return plan;
@@ -170,7 +187,7 @@ householder::Plan plan_qr(const QrShape& shape, const Target& target) {
   plan.pair_rows = panel_rows_for(2, plan, target);
   const int crowded = most_paired_bands(plan.element_bytes);
   const bool fits = 2 * panel_shared_bytes(crowded, plan.element_bytes) <= plan.shared_bytes;
-  plan.crowded_pair_rows = fits && knob("TW_FIVE", 1) ? crowded * kBandRows : plan.pair_rows;
+  plan.crowded_pair_rows = fits ? crowded * kBandRows : plan.pair_rows;
   plan.leaf_rows = leaf_rows_for(shape, plan);
   plan.tree_rows =
       static_cast<int>(kWorkingBytes / 2 / kSquare / plan.element_bytes) * plan.leaf_rows;
@@ -189,7 +206,7 @@ householder::Plan plan_qr(const QrShape& shape, const Target& target) {
                     workspace_for(shape, plan, true).total() <= allowed_elements(shape);
   const bool holds_factors = pads || lacks_room_for_factors(shape, plan);
   plan.group = affordable_group(shape, plan, holds_factors);
-  plan.first_group = std::min(plan.group, knob("TW_LEAD", 32));
+  plan.first_group = first_group_for(shape, plan);
   plan.workspace = workspace_for(shape, plan, holds_factors);
   plan.slice = slice_for(shape, plan);
   return plan;

@@ -6,7 +6,6 @@
 
 #include "linalg/cuda/peaks.hpp"
 #include "linalg/eigh/cuda/kernels.hpp"
-#include "linalg/knob.hpp"
 #include "linalg/operands.hpp"
 #include "linalg/products.hpp"
 #include "linalg/steps.hpp"
@@ -174,7 +173,9 @@ class Solver {
 void diagonalize(const Call& call, const TensorView& a, const TensorView& values,
                  const TensorView* vectors) {
   const std::int64_t n = a.shape[1];
-  const bool is_medium = n > kSide && n <= knob("TW_MEDIUM", 48);
+  // A lone warp is slower over a matrix than divide and conquer, and than bisection in any batch.
+  const bool is_medium = n > kSide && n <= kLargestMedium && vectors != nullptr &&
+                         a.shape[0] >= std::int64_t{4} * call.target().sm_count;
   const KernelInfo kernel{n <= kSide  ? "eigh_small"
                           : is_medium ? "eigh_medium"
                           : vectors   ? "eigh_divide"

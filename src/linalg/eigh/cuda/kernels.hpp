@@ -9,9 +9,9 @@
 
 namespace tilewright::spectral {
 
-inline constexpr int kLargestMedium = 64;
+inline constexpr int kLargestMedium = 48;
 
-/// Matrices of up to kSide rows, or medium ones of more. `vectors` may be null.
+/// Matrices of up to kSide rows, for which `vectors` may be null, or medium ones of more.
 template <class T>
 struct SmallProblem {
   std::int64_t batch;

@@ -1,4 +1,4 @@
-// The method of implicit_qr.cuh for matrices of 33 to 64 rows, which a warp holds in shared memory.
+// The method of implicit_qr.cuh for matrices just past 32 rows, held by a warp in shared memory.
 #include <cstdlib>
 
 #include "device/launch.cuh"
@@ -9,6 +9,9 @@
 namespace tilewright::spectral {
 namespace {
 
+constexpr int kRoom = 64;  // two rows for each lane
+static_assert(kLargestMedium <= kRoom);
+
 template <class T>
 struct alignas(2 * sizeof(T)) Pair {
   T first, second;
@@ -17,9 +20,9 @@ struct alignas(2 * sizeof(T)) Pair {
 // The matrix follows them.
 template <class T>
 struct alignas(16) Vectors {
-  Pair<T> given[kLargestMedium];  // d and e, before a sweep
-  Pair<T> fresh[kLargestMedium];  // after it, with e a place later; in the reduction, v and w
-  T taus[kLargestMedium];
+  Pair<T> given[kRoom];  // d and e, before a sweep
+  Pair<T> fresh[kRoom];  // after it, with e a place later; in the reduction, v and w
+  T taus[kRoom];
 };
 
 // An odd pitch keeps both rows and columns clear of bank conflicts.
@@ -101,13 +104,13 @@ class MediumEigenproblem {
     }
   }
 
-  TW_DEVICE void diagonalize(bool has_vectors) {
+  TW_DEVICE void diagonalize() {
     Pair<T>* const given = vectors_.given;
 #pragma unroll 1
     for (int sweeps = 0; sweeps < 30 * n_; ++sweeps) {
       std::uint64_t coupled = 0;
 #pragma unroll
-      for (int first = 0; first < kLargestMedium; first += 32) {
+      for (int first = 0; first < kRoom; first += 32) {
         const int i = first + lane_;
         const bool couples =
             i + 1 < n_ && !decouples(given[i].second, given[i].first, given[i + 1].first);
@@ -118,7 +121,7 @@ class MediumEigenproblem {
       if (coupled == 0) return;
       // The last block that is not yet diagonal.
       const int last = 64 - __clzll(coupled), first = 64 - __clzll(~coupled & ((1ULL << last) - 1));
-      sweep(first, last, has_vectors);
+      sweep(first, last);
       __syncwarp();
       for_own(last - first + 1, [&](int offset) {
         const int i = first + offset;
@@ -143,7 +146,7 @@ class MediumEigenproblem {
       }
       values(ranks[i] = rank) = value(own);
     });
-    for_own(vectors.data != nullptr ? n_ : 0, [&](int row) {
+    for_own(n_, [&](int row) {
 #pragma unroll 4
       for (int col = 0; col < n_; ++col) vectors(row, ranks[col]) = vector(at(row, col));
     });
@@ -195,9 +198,9 @@ class MediumEigenproblem {
   }
 
   // Chases the bulge from row `first` to row `last`, in the recurrence of EISPACK's imtql2.
-  TW_DEVICE void sweep(int first, int last, bool has_vectors) {
+  TW_DEVICE void sweep(int first, int last) {
     const Pair<T>* const given = vectors_.given;
-    const bool owns[2] = {has_vectors, has_vectors && lane_ + 32 < n_};
+    const bool owns[2] = {true, lane_ + 32 < n_};
     Pair<T> upper = given[first], lower = given[first + 1];
     T g = upper.first -
           wilkinson_shift(given[last - 1].first, given[last - 1].second, given[last].first);
@@ -240,7 +243,6 @@ template <class T>
 __global__ void __launch_bounds__(32) medium_eigh_kernel(const SmallProblem<T> problem) {
   constexpr T kNan = std::numeric_limits<T>::quiet_NaN();
   MediumEigenproblem<T> solver(gpu::ptx::dynamic_shared<Vectors<T>, 16>(), problem.n);
-  const bool has_vectors = problem.vectors.data != nullptr;
   gpu::wait_for_previous_kernel();
 
   const T peak = solver.load(problem.a.from(blockIdx.x));
@@ -249,8 +251,8 @@ __global__ void __launch_bounds__(32) medium_eigh_kernel(const SmallProblem<T> p
   solver.transform(
       [&](T entry) { return isfinite(peak) ? entry * scale.forward * rest.forward : 0; });
   solver.tridiagonalize();
-  if (has_vectors) solver.form_q();
-  solver.diagonalize(has_vectors);
+  solver.form_q();
+  solver.diagonalize();
   solver.store(
       problem.values.from(blockIdx.x), problem.vectors.from(blockIdx.x),
       [&](T value) { return isfinite(peak) ? value * rest.back * scale.back : kNan; },

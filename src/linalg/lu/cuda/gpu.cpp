@@ -36,7 +36,7 @@ template <class T>
 Path choose_path(const Call& call, const TensorView& a) {
   const int rows = rows_of(a), cols = cols_of(a);
   const bool is_small = std::max(rows, cols) <= kLargestSmall;
-  if (is_small || is_resident<T>(rows, cols, call.target())) {
+  if (is_small || is_resident<T>(a.shape[0], rows, cols, call.target())) {
     call.record(is_small ? "lu_warp" : "lu_resident", Tier::Simt, linalg::fma_type(a.dtype));
     return is_small ? Path::Small : Path::Resident;
   }

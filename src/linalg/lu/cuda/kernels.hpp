@@ -46,9 +46,9 @@ struct ResidentProblem {
   int sides = 0;
 };
 
-/// Whether run_resident takes such a matrix.
+/// Whether run_resident takes such a batch.
 template <class T>
-bool is_resident(int rows, int cols, const Target& target);
+bool is_resident(std::int64_t batch, int rows, int cols, const Target& target);
 
 /// A matrix in the registers of a CTA.
 template <class T>

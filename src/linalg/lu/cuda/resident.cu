@@ -7,7 +7,6 @@
 #include "device/ptx/barrier.cuh"
 #include "device/ptx/cp_async.cuh"
 #include "device/ptx/shared.cuh"
-#include "linalg/knob.hpp"
 #include "linalg/lu/cuda/kernels.hpp"
 #include "linalg/lu/cuda/pivot.cuh"
 
@@ -174,12 +173,11 @@ TW_DEVICE void substitute(const Shared<T, kSlots>& shared, const int (&sources)[
   }
 }
 
+// By the number of slots, in float32.
+constexpr int kResidentCtas[] = {0, 0, 8, 3, 2, 1, 1};
+
 template <class T, int kSlots>
-__global__ void __launch_bounds__(64 * kSlots, kSlots > 4 ? 1
-                                                          : (kSlots == 2   ? 8
-                                                             : kSlots == 3 ? 3
-                                                                           : 2) *
-                                                                sizeof(float) / sizeof(T))
+__global__ void __launch_bounds__(64 * kSlots, kResidentCtas[kSlots] * sizeof(float) / sizeof(T))
     resident_lu_kernel(const ResidentProblem<T> in) {
   auto& shared = *ptx::dynamic_shared<Shared<T, kSlots>>();
   const int lane = lane_index(), warps = blockDim.x / 32, matrix = blockIdx.x;
@@ -263,8 +261,9 @@ auto with_slots(int rows, const Body& body) {
 }  // namespace
 
 template <class T>
-bool is_resident(int rows, int cols, const Target& target) {
-  if (rows > knob("TW_RESIDENT", 999)) return false;
+bool is_resident(std::int64_t batch, int rows, int cols, const Target& target) {
+  // Past four slots an SM holds one matrix, and the blocked path is quicker over a large batch.
+  if (rows > 4 * 32 && batch > std::int64_t{4} * target.sm_count) return false;
   return with_slots<T>(rows, [&]<int kSlots> {
     return cols <= rows && rows <= 32 * kSlots &&
            static_cast<std::int64_t>(Shared<T, kSlots>::bytes(cols)) <= target.shared_mem_per_block;
@@ -281,8 +280,8 @@ void run_resident(const ResidentProblem<T>& problem, const Queue& queue) {
   });
 }
 
-template bool is_resident<float>(int, int, const Target&);
-template bool is_resident<double>(int, int, const Target&);
+template bool is_resident<float>(std::int64_t, int, int, const Target&);
+template bool is_resident<double>(std::int64_t, int, int, const Target&);
 template void run_resident(const ResidentProblem<float>&, const Queue&);
 template void run_resident(const ResidentProblem<double>&, const Queue&);
 

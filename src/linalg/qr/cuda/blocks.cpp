@@ -3,7 +3,6 @@
 // tau.
 #include "linalg/qr/cuda/blocks.hpp"
 
-#include "linalg/knob.hpp"
 #include "linalg/operands.hpp"
 #include "linalg/products.hpp"
 #include "linalg/qr/cuda/gpu.hpp"
@@ -84,14 +83,12 @@ bool suits_blocks(const Call& call, const TensorView& c, std::int64_t reflectors
   const std::int64_t scratch =
       batch * kBlock *
       (rows + cols + kBlock + std::max(rows + kShortPart, ceil_div(rows, kLongPart) * cols));
-  return std::min(reflectors, cols) >= 2 * kBlock &&
-         c.numel() >= kLeastEntries * knob("TW_BLOCKS", 4) / 4 &&
+  return std::min(reflectors, cols) >= 2 * kBlock && c.numel() >= kLeastEntries &&
          scratch <= c.numel() + kSpareEntries;
 }
 
 bool factors_in_blocks(const Call& call, const TensorView& a) {
-  return suits_blocks(call, a, linalg::shorter_side(a)) &&
-         a.numel() >= 2 * kLeastEntries * knob("TW_BLOCKS", 4) / 4;
+  return suits_blocks(call, a, linalg::shorter_side(a)) && a.numel() >= 2 * kLeastEntries;
 }
 
 void factor_in_blocks(const Call& call, const TensorView& a, const TensorView& h,

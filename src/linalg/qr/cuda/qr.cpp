@@ -4,7 +4,6 @@
 #include <type_traits>
 #include <utility>
 
-#include "linalg/knob.hpp"
 #include "linalg/qr/cuda/sm90/kernels.hpp"
 
 namespace tilewright::householder {
@@ -145,9 +144,9 @@ class Slice {
   // A warp to each matrix does less work than a CTA, but takes longer over one.
   bool finish_in_registers(const Panel<T>& rest) const {
     const std::optional<int> register_tile = plan_.register_tile_for(rest.rows, rest.cols);
-    if (register_tile && *register_tile >= knob("TW_TAIL", 8)) return false;
-    // Columns to the right of the last panel have not had their updates yet.
-    if (!register_tile || rest.cols > round_up(rest.rows, kWidth)) return false;
+    // Columns to the right of the next pair, or of the last panel, have not had their updates yet.
+    if (!register_tile || rest.cols > std::min(2 * kWidth, round_up(rest.rows, kWidth)))
+      return false;
     if (rest.cols > kWidth && rest.batch < std::int64_t{2} * plan_.sm_count) return false;
     Kernels<T>::factor_small(
         {rest.batch, rest.rows, rest.cols, 0, 0, rest.a, rest.h, rest.tau, {}, {}}, *register_tile,
