@@ -101,9 +101,7 @@ void gemm(const GemmProblem& problem, const GemmPlan& plan, const Target& target
   stage_if_planned(work.b, work.n, plan.b);
   stage_if_planned(work.up, work.n, plan.up);
 
-  GemmPlan trial = plan;
-  if (std::getenv("TW_NO_PREFETCH") != nullptr) trial.a.staged_bytes = trial.b.staged_bytes = 1;
-  launcher_for(plan, problem.dtype)({work, trial, target, stream});
+  launcher_for(plan, problem.dtype)(launch);
   if (plan.splits > 1) launch_split_reduction(problem, partials, plan.splits, stream);
 }
 

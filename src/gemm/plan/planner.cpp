@@ -71,7 +71,7 @@ void list_mma(const Candidates& candidates) {
     }
     // Four warps cannot fill an SM, so such CTAs leave room for a second one where they can.
     const int ctas_per_sm = tile.threads() <= 128 && fitting >= 6 ? 2 : 1;
-    const int block_k = kSwizzleBytes / size_of(shape.dtype);
+    const int block_k = shape.block_k();
     // The kernel starts with all stages but one in flight.
     plan.stages = static_cast<int>(std::min<std::int64_t>(
         ceil_div(shape.k, block_k) + 1, std::min(fitting / ctas_per_sm, MmaTile::kMaxStages)));
@@ -178,9 +178,10 @@ bool suits_tcgen05(const GemmShape& shape) {
 }
 
 // Tiles are narrow only in n, so a small m has to go there. And TF32 can be MN-major only in a.
-bool may_gain_by_swapping(const GemmShape& shape) {
-  const bool avoids_staging = shape.precision == Precision::Tf32 && shape.a.aligned_rows &&
-                              !shape.b.aligned_rows && shape.b.aligned_columns && shape.n >= 64;
+bool may_gain_by_swapping(const GemmShape& shape, Tier tier) {
+  const bool avoids_staging = tier == Tier::Sm90 && shape.precision == Precision::Tf32 &&
+                              shape.a.aligned_rows && !shape.b.aligned_rows &&
+                              shape.b.aligned_columns && shape.n >= 64;
   return !shape.gated && shape.m != 1 && (shape.m < shape.n || shape.n == 1 || avoids_staging);
 }
 
@@ -212,7 +213,8 @@ GemmPlan plan_gemm(const GemmShape& shape, const Target& target, std::size_t ran
   for (const KernelEntry& entry : kKernels) {
     if (!target.allows(entry.tier) || !entry.supports(shape)) continue;
     entry.list({shape, false, target, found});
-    if (entry.may_swap && may_gain_by_swapping(shape)) entry.list({shape, true, target, found});
+    if (entry.may_swap && may_gain_by_swapping(shape, entry.tier))
+      entry.list({shape, true, target, found});
     if (!found.empty()) break;
   }
   const GemmPlan first = found.front().plan;

@@ -95,9 +95,9 @@ double estimate_cycles(const GroupedPlan& plan, const Geometry& geometry,
   const int ctas = at_once / plan.slices * plan.slices;
   double multiplying = std::ceil(tiles / ctas) * cycles / tiles;
   if (plan.weight_format == QuantizedFormat::Fp8) {  // which memory limits before decoding does
-    const double loading = load.weight_values /
-                           (kMemoryBytesPerSm * load.bandwidth * target.sm_count) *
-                           (plan.splits == 1 ? 1.15 : 1);
+    const double short_stretches = plan.splits > 1 ? 1 : load.straddles_lines ? 1.6 : 1.15;
+    const double loading = short_stretches * load.weight_values /
+                           (kMemoryBytesPerSm * load.bandwidth * target.sm_count);
     multiplying = overlap(multiplying, loading);
   }
   if (plan.slices == 1) return multiplying;
@@ -192,9 +192,8 @@ std::vector<GroupedPlan> rank_grouped_plans(const GroupedProblem& problem, const
                    .weight_format = format_of(product.b)};
   const Load load(problem, bandwidth);
   // The next stage needs the rest of a straddled line. Fewer weights would rather spare the cache.
-  plan.keeps_weights = (load.straddles_lines &&
-                        load.weight_values > 2.0 * static_cast<double>(target.l2_cache_size)) !=
-                       (std::getenv("TW_GROUPED") != nullptr);
+  plan.keeps_weights =
+      load.straddles_lines && load.weight_values > 2.0 * static_cast<double>(target.l2_cache_size);
   const int slices = most_slices(problem, target);
   std::vector<GroupedPlan> plans;
   plans.reserve(24);

@@ -18,7 +18,7 @@ constexpr int kSide = DirectMmaTile::kSide, kBlockK = DirectMmaTile::kBlockK, kW
 /// a lane holds a square patch, which in either major is a few vectors.
 constexpr int kPatch = 4;
 
-struct Params {
+struct DirectParams {
   Matrix a, b, out;
   int m, n, k;
   int warps;
@@ -88,7 +88,7 @@ class Patch {
 using Sums = float[2][kPatch][4];
 
 template <class T, class Layout, bool kInVectors>
-TW_DEVICE void multiply(const Params& params, const Position& tile, Sums& sums) {
+TW_DEVICE void multiply(const DirectParams& params, const Position& tile, Sums& sums) {
   Patch<T, Layout::a, kInVectors> a(params.a, {tile.outer, tile.inner, tile.row, 0}, params.m);
   Patch<T, Layout::b, kInVectors> b(params.b, {tile.outer, tile.inner, tile.col, 0}, params.n);
 #pragma unroll 1
@@ -115,7 +115,7 @@ using Results = T[kSide][kSide + 16 / sizeof(T)];
 
 // The lanes run on from one row into the next, so a compact matrix is written in long runs.
 template <int kWidth, class T>
-TW_DEVICE void store(const Params& params, const Position& tile, const Results<T>& results) {
+TW_DEVICE void store(const DirectParams& params, const Position& tile, const Results<T>& results) {
   using Vector = Packed<T, kWidth>;
   const int across = min(params.n - static_cast<int>(tile.col), kSide) / kWidth;
   const int count = min(params.m - static_cast<int>(tile.row), kSide) * across;
@@ -131,7 +131,7 @@ TW_DEVICE void store(const Params& params, const Position& tile, const Results<T
 
 template <class T>
 __global__ void __launch_bounds__(32 * kWarps, DirectMmaTile::kResidentWarps / kWarps)
-    direct_kernel(const __grid_constant__ Params params) {
+    direct_kernel(const __grid_constant__ DirectParams params) {
   __shared__ __align__(16) Results<T> results[kWarps];
   const int warp = static_cast<int>(threadIdx.x / 32), lane = static_cast<int>(threadIdx.x % 32);
   int outer = static_cast<int>(blockIdx.x) * kWarps + warp;
@@ -202,23 +202,23 @@ void launch_direct(const GemmLaunch& request) {
   };
   const std::int64_t tiles_n = ceil_div(problem.n, kSide),
                      tiles = ceil_div(problem.m, kSide) * tiles_n;
-  const Params params{problem.a,
-                      problem.b,
-                      problem.out,
-                      static_cast<int>(problem.m),
-                      static_cast<int>(problem.n),
-                      static_cast<int>(problem.k),
-                      static_cast<int>(tiles * problem.batch()),
-                      Divisor32(tiles),
-                      Divisor32(tiles_n),
-                      Divisor32(problem.inner_batch),
-                      lines(problem.a, problem.m),
-                      lines(problem.b, problem.n),
-                      plan.a.major,
-                      plan.b.major,
-                      loads_vectors(problem.a, problem.m, plan.a.major) &&
-                          loads_vectors(problem.b, problem.n, plan.b.major),
-                      is_in_vectors(problem.out, problem.n, bytes)};
+  const DirectParams params{problem.a,
+                            problem.b,
+                            problem.out,
+                            static_cast<int>(problem.m),
+                            static_cast<int>(problem.n),
+                            static_cast<int>(problem.k),
+                            static_cast<int>(tiles * problem.batch()),
+                            Divisor32(tiles),
+                            Divisor32(tiles_n),
+                            Divisor32(problem.inner_batch),
+                            lines(problem.a, problem.m),
+                            lines(problem.b, problem.n),
+                            plan.a.major,
+                            plan.b.major,
+                            loads_vectors(problem.a, problem.m, plan.a.major) &&
+                                loads_vectors(problem.b, problem.n, plan.b.major),
+                            is_in_vectors(problem.out, problem.n, bytes)};
   const LaunchShape shape{static_cast<unsigned>(ceil_div(params.warps, kWarps)), 32 * kWarps};
   with_constant<3>(static_cast<int>(plan.arithmetic), [&]<int kIndex>(Constant<kIndex>) {
     launch<direct_kernel<ElementOf<static_cast<Arithmetic>(kIndex)>>>(shape, request.stream,

@@ -1,8 +1,6 @@
 // The dense operand loader: one side of a tile, a k-block at a time, by TMA.
 #pragma once
 
-#include <limits>
-
 #include "device/ptx/tma.cuh"
 #include "device/sm90/tensor_map.hpp"
 #include "gemm/cuda/kernels.hpp"
@@ -34,7 +32,6 @@ struct MulticastGroup {
 ///
 /// TMA takes about ten times as long to zero a row past the edge as to load one. So the last box
 /// has a shorter map of its own, and later rows keep stale values: their sums are never stored.
-/// An MN-major box runs on past the edge instead, until that would leave the operand.
 template <int kSources>
 struct DenseLoader {
   CUtensorMap maps[2 * kSources];  ///< for each source: its whole boxes, then its last ones
@@ -49,7 +46,6 @@ struct DenseLoader {
   int box_rows;
   int source_rows;  ///< of a tile
   int rows;         ///< of a source
-  int exact_from;   ///< the k from which MN-major boxes have the second map
 
   TW_DEVICE void prefetch_map(int source) const {
     if (source < sources)
@@ -64,8 +60,7 @@ struct DenseLoader {
     /// `index` is the tile's place along this side, and `rank` the CTA's in its cluster.
     TW_DEVICE TileLoads(const DenseLoader& loader, const WorkTile& tile, int index, int rank,
                         int producer)
-        : loader_(loader),
-          along_k_(loader.major == Major::K),
+        : along_k_(loader.major == Major::K),
           multicasts_(loader.multicast.count > 1),
           mask_(loader.multicast.mask_of(rank)),
           inner_(loader.has_inner ? tile.inner : 0),
@@ -98,11 +93,10 @@ struct DenseLoader {
         if (!box.wanted) continue;
         const ptx::BoxOrigin at{along_k_ ? k : box.row, along_k_ ? box.row : k + first_k_, inner_,
                                 outer_};
-        const CUtensorMap& map = box.map[k >= loader_.exact_from];
         if (multicasts_) {
-          ptx::multicast_box(destination + box.offset, map, at, barrier, policy_, mask_);
+          ptx::multicast_box(destination + box.offset, *box.map, at, barrier, policy_, mask_);
         } else {
-          ptx::load_box(destination + box.offset, map, at, barrier, policy_);
+          ptx::load_box(destination + box.offset, *box.map, at, barrier, policy_);
         }
       }
     }
@@ -117,7 +111,6 @@ struct DenseLoader {
       int row;
     };
 
-    const DenseLoader& loader_;
     bool along_k_;
     bool multicasts_;
     std::uint16_t mask_;
@@ -168,22 +161,16 @@ DenseLoader<kSources> make_loader(const Side<kSources>& side, const GemmLaunch& 
   loader.rows = static_cast<int>(side.rows);
   loader.read_once = side.single_pass && sources * side.rows * k * size_of(problem.dtype) >
                                              launch.target.l2_cache_size / 2;
-  // The box of an earlier k ends inside the next eight lines.
-  const bool runs_on =
-      !along_k && side.rows % span != 0 && k >= 4 * span && std::getenv("TW_RUN_ON") != nullptr;
-  loader.exact_from = runs_on ? static_cast<int>(k) - span - 7 : std::numeric_limits<int>::max();
   const int edge_rows = along_k ? loader.rows % loader.box_rows : 0;
   const int box_lines = loader.slice > 0 ? loader.slice : loader.box_rows;
   for (int i = 0; i < sources; ++i) {
     const Matrix& source = side.sources[i];
-    const auto map = [&](int lines, std::int64_t rows) {
+    const auto map = [&, rows = side.rows](int lines) {
       return make_tensor_map(along_k ? source : source.transposed(), element, along_k ? rows : k,
                              along_k ? k : rows, problem.outer_batch, problem.inner_batch, lines);
     };
-    if (loader.rows > edge_rows)
-      loader.maps[2 * i] = map(box_lines, runs_on ? round_up(side.rows, span) : side.rows);
-    if (edge_rows > 0 || runs_on)
-      loader.maps[2 * i + 1] = map(runs_on ? box_lines : edge_rows, side.rows);
+    if (loader.rows > edge_rows) loader.maps[2 * i] = map(box_lines);
+    if (edge_rows > 0) loader.maps[2 * i + 1] = map(edge_rows);
   }
   return loader;
 }

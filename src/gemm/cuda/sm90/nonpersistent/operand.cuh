@@ -15,7 +15,6 @@ struct Operand {
   int rows;
   int aside;  ///< see NonPersistentLayout
   Major major;
-  char trial;
 };
 
 inline Operand make_operand(const GemmProblem& problem, const Matrix& matrix, std::int64_t rows,
@@ -36,8 +35,7 @@ inline Operand make_operand(const GemmProblem& problem, const Matrix& matrix, st
           along_k ? kSwizzleBytes : kSwizzleBytes / bytes * pitch,
           static_cast<int>(rows),
           aside,
-          major,
-          std::getenv("TW_COPY") ? *std::getenv("TW_COPY") : char{}};
+          major};
 }
 
 /// The part of an operand that one CTA reads.

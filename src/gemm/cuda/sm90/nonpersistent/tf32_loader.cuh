@@ -50,21 +50,6 @@ class Tf32Loader {
   }
 
   TW_DEVICE void load_interior(int stage) {
-#define TW_TRY(id, form, when)                                                                   \
-  if (operand_.trial == id) {                                                                    \
-    return load_next(stage, [&](std::uint32_t to, const std::byte* from, int panel, int ahead) { \
-      if (when)                                                                                  \
-        asm volatile("{ .reg .pred z;\nsetp.eq.b32 z, %2, 0;\ncp.async." form                    \
-                     " [%0], [%1], 16, z; }" ::"r"(to),                                          \
-                     "l"(from), "r"(int{panel < panels_}));                                      \
-    });                                                                                          \
-  }
-    if (operand_.trial != 0) {
-      TW_TRY('1', "ca.shared.global.L2::128B", true)
-      TW_TRY('2', "cg.shared.global.L2::256B", true)
-      TW_TRY('3', "cg.shared.global.L2::128B", ahead == 0)
-      TW_TRY('4', "cg.shared.global", true)
-    }
     load_next(stage, [&](std::uint32_t to, const std::byte* from, int panel, int) {
       ptx::copy_whole_async<16>(to, from, panel < panels_);
     });
