@@ -81,6 +81,10 @@ def stacked(arrays: Sequence[Any]) -> Any:
     library, *others = {library_of(array) for array in arrays}
     if library is None or others:
         return _core.stack(arrays)
+    if library == "torch":  # see library_of
+        import torch
+
+        return torch.stack(tuple(arrays))
     module = sys.modules[library]
     return (module.numpy if library == "jax" else module).stack(arrays)
 
