@@ -278,6 +278,7 @@ def test_a_tensor_that_does_not_fit_is_named_before_the_load(name, tensor, messa
 @pytest.mark.usefixtures("_nothing_is_copied")
 def test_a_model_that_is_too_large_is_refused_before_the_load(device):
     config = LLAMA | {"hidden_size": 2**16, "intermediate_size": 2**22, "num_hidden_layers": 20}
+    config |= {"num_attention_heads": 512, "num_key_value_heads": 256}
     shapes = listing_of(config).shapes
     tensors = {name: np.broadcast_to(np.float16(0), shapes[name]) for name in shapes}
     with pytest.raises(MemoryError, match=r"too large for .* need 33.\d TB .* quantize='nvfp4'"):

@@ -45,10 +45,11 @@ FAMILIES = {
         eigh_bisect svd_qdwh plain_step embed route softcap sample""",
     "sm80": """split_kv_mma split_kv_mma_split prefill_mma lu_blocked
         mma_bf16_ mma_fp16_ mma_tf32_ mma_tf32x3_ mma_.*_split mma_.*_staged mma_.*_gated
-        mxfp4_few_tokens fp8_few_tokens int4_few_tokens few_tokens_summed grouped_.*_split
+        .*mxfp4_few_tokens .*fp8_few_tokens .*int4_few_tokens .*few_tokens_summed
+        .*grouped_.*_split
         mma_.*_grouped_nvfp4 mma_.*_paired mma_fp64_ mma_.*_direct
         qr_ cholesky_tiled_mma few_rows matvec""",
-    "sm90": """split_kv_mma_cluster prefill_wgmma
+    "sm90": """prefill_wgmma
         wgmma_bf16_ wgmma_fp16_ wgmma_tf32_ wgmma_tf32x3_ wgmma_.*_split wgmma_.*_staged
         wgmma_.*_gated wgmma_.*_c2x2 wgmma_.*_s\\d+_k\\d
         wgmma_.*_nonpersistent_regstore wgmma_.*_nonpersistent_k\\d wgmma_tf32_.*_nonpersistent

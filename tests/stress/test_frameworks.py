@@ -143,7 +143,7 @@ def test_calls_that_are_taken_declined_or_refused_leave_memory_flat(device):
 
     rounds = 30
     with twt.enabled(cpu=True):
-        held, heap, objects = np.diff([usage_after(rounds) for _ in range(6)], axis=0).T
+        held, heap, objects = np.diff([usage_after(rounds) for _ in range(12)], axis=0).T
     assert not held.any()
     assert heap.min() < 16 * rounds
     assert objects.min() < rounds / 2

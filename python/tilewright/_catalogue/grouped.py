@@ -336,8 +336,8 @@ def trials_of_plans(tier: str) -> Iterator[OpTrial]:
         yield OpTrial(f"{format}_linear", "float16", (1, 40, 1440))
     if tier == "sm90":  # every tile, with multicast and with split-K
         yield OpTrial("fp8_both_linear", "bfloat16", (150, 264, 1120), ranks=range(12))
-        # Wide tiles, and twins.
-        yield OpTrial("nvfp4_linear", "bfloat16", (560, 520, 704), ranks=range(2), few_sms=True)
+        # Wide tiles, which are the last choice for so few tokens, and twins.
+        yield OpTrial("nvfp4_linear", "bfloat16", (7, 520, 704), ranks=(99,))
         yield OpTrial("int4_linear", "bfloat16", (12, 200, 4096), ranks=range(3))
     if tier in ("cpu", "simt"):
         yield OpTrial("moe", "float64", ODD)
