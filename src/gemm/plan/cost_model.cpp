@@ -315,18 +315,18 @@ double fp64_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Targe
 
 // Each of the direct kernel's warps has a tile, and waits for every block of it.
 double direct_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
-  constexpr double kFirstWarps = 2200;
-  constexpr double kWarpTile = 38;
-  constexpr double kWarpBlock = 73;
-  constexpr double kVectorRow = 0.58;  // for each block
-  constexpr double kLoneRow = 1.7;
-  constexpr double kWideRow = 2.3;  // times those, in float32
+  constexpr double kFirstWarps = 1950;
+  constexpr double kWarpTile = 32.1;
+  constexpr double kWarpBlock = 85.7;
+  constexpr double kVectorRow = 0.527;  // for each block
+  constexpr double kLoneRow = 1.71;
+  constexpr double kWideRow = 2.24;  // times those, in float32
   constexpr double kVectorResult = 0.021;
-  constexpr double kLoneResult = 0.099;
-  constexpr double kSplitRow = 1;  // a row of a tile that ends inside a sector
-  constexpr double kWarpStart = 360;
-  constexpr double kWarpWait = 740;
-  constexpr double kLoneWait = 1200;
+  constexpr double kLoneResult = 0.0821;
+  constexpr double kSplitRow = 0.928;  // a row of a tile that ends inside a sector
+  constexpr double kWarpStart = 334;
+  constexpr double kWarpWait = 719;
+  constexpr double kLoneWait = 897;
 
   const auto in_vectors = [&](const OperandPlan& how, std::int64_t rows) {
     return (how.major == Major::K ? shape.k : rows) % 4 == 0;

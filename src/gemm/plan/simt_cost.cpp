@@ -10,7 +10,7 @@ namespace {
 
 // The FMA kernel. An SM issues an instruction for each of 128 threads in a cycle.
 constexpr double kLanes = 128;
-constexpr double kFmaStart = 3000;
+constexpr double kFmaStart = 2020;
 
 struct FmaTileCost {
   double per_fma;
@@ -19,72 +19,72 @@ struct FmaTileCost {
 
 // In the order of kFmaTiles. Those that float32 does not use are not fitted.
 constexpr auto kTileCosts = std::to_array<FmaTileCost>({
-    {0.933, 1700},
+    {0.857, 1940},
     {1.05, 900},
     {1.15, 600},
     {1.15, 600},
     {1.3, 600},
     {1.7, 700},
-    {0.999, 440},
-    {1.05, 330},
-    {0.948, 850},
-    {1.06, 400},
-    {1.28, 450},
-    {1.36, 480},
-    {1.62, 780},
-    {1.11, 250},
-    {1.19, 120},
+    {0.953, 440},
+    {1.05, 282},
+    {0.939, 1090},
+    {1.13, 385},
+    {1.18, 706},
+    {1.48, 698},
+    {2.01, 737},
+    {1.11, 203},
+    {1.46, 132},
 });
 static_assert(kTileCosts.size() == kFmaTiles.size());
 constexpr double kFloat64 = 2.4;
 
 // Instructions, or their equal in stalls, for each value that is loaded.
-constexpr double kVector = 1.84;
-constexpr double kElement = 4;
-constexpr double kTransposed = 7.5;
-constexpr double kStraddle = 2;  // more, if rows straddle sectors
-constexpr double kThroughRegisters = 6.1;
-constexpr double kTransposedInRegisters = 2.6;  // more
-constexpr double kUnpackedRow = 110;            // more, for each row of a block
-constexpr double kPerL2Byte = 0.043;
+constexpr double kVector = 1.71;
+constexpr double kElement = 4.08;
+constexpr double kTransposed = 6.77;
+constexpr double kStraddle = 1.96;  // more, if rows straddle sectors
+constexpr double kThroughRegisters = 6.28;
+constexpr double kTransposedInRegisters = 2.63;  // more
+constexpr double kUnpackedRow = 110;             // more, for each row of a block
+constexpr double kPerL2Byte = 0.0459;
 
 // The same for each sum that is stored.
-constexpr double kSum = 4.5;
+constexpr double kSum = 5.32;
 constexpr double kCoalescedSum = 10;  // more
-constexpr double kSumByRows = 19;
-constexpr double kSlicedSum = 5.2;
+constexpr double kSumByRows = 29.5;
+constexpr double kSlicedSum = 3.88;
 
 // A CTA that has an SM to itself: its waits, and the share of each cost that it cannot overlap.
-constexpr double kCtaWait = 250;
-constexpr double kBlockWait = 590;  // shared among the blocks in flight
-constexpr double kLoneFma = 0.68;
-constexpr double kLoneLoad = 0.46;
-constexpr double kLoneStore = 4.3;
-constexpr double kExposedWait = 0.22;
-constexpr double kCrowding = 0.14;  // of a last round's idle places
+constexpr double kCtaWait = 203;
+constexpr double kBlockWait = 677;  // shared among the blocks in flight
+constexpr double kLoneFma = 0.953;
+constexpr double kLoneLoad = 0.465;
+constexpr double kLoneStore = 2.83;
+constexpr double kExposedWait = 0.237;
+constexpr double kCrowding = 0.132;  // of a last round's idle places
 
 // The memory system, and an SM's time in it for each result that is not stored in vectors.
-constexpr double kFmaShortfall = 1.85;
-constexpr double kFmaExposed = 0.39;
-constexpr double kWritten = 0.76;  // a byte, beside one that is read
-constexpr double kSwappedResult = 1.45;
-constexpr double kCoalescedResult = 0.23;
-constexpr double kScatteredResult = 0.35;
+constexpr double kFmaShortfall = 1.21;
+constexpr double kFmaExposed = 0.342;
+constexpr double kWritten = 0.732;  // a byte, beside one that is read
+constexpr double kSwappedResult = 1.42;
+constexpr double kCoalescedResult = 0.187;
+constexpr double kScatteredResult = 0.407;
 
-constexpr double kClusterReduction = 1500;
-constexpr double kClusterLoss = 0.1;  // of the SMs, to clusters of more than two
-constexpr double kFmaReduction = 4200;
-constexpr double kFmaPerSplit = 9.9;
-constexpr double kFmaScratchTrips = 1.76;
+constexpr double kClusterReduction = 2050;
+constexpr double kClusterLoss = 0.102;  // of the SMs, to clusters of more than two
+constexpr double kFmaReduction = 4360;
+constexpr double kFmaPerSplit = 10.7;
+constexpr double kFmaScratchTrips = 1.24;
 
 // The direct kernel: a warp's cycles on an SM.
-constexpr double kDirectStart = 1000;
-constexpr double kDirectWarp = 93;
-constexpr double kLoneStep = 7.2;  // for each k
-constexpr double kVectorStep = 17;
-constexpr double kPackedStep = 4.8;
-constexpr double kPerLine = 0.79;  // for each cache line that a load touches
-constexpr double kDirectWait = 900;
+constexpr double kDirectStart = 1160;
+constexpr double kDirectWarp = 84.1;
+constexpr double kLoneStep = 5.86;  // for each k
+constexpr double kVectorStep = 17.6;
+constexpr double kPackedStep = 4.89;
+constexpr double kPerLine = 0.733;  // for each cache line that a load touches
+constexpr double kDirectWait = 970;
 constexpr double kDirectWarpsPerSm = 32;
 
 constexpr double kDirectShortfall = 1.4;  // it keeps too few loads in flight to fill memory
