@@ -46,9 +46,11 @@ def _few_and_tall(s: Size) -> bool:
 
 
 def _small_lstsq(s: Size) -> bool:
-    """cuBLAS has one kernel for a batch of these."""
+    """cuBLAS has one kernel for a batch of these. A lone one takes less than our host code."""
     is_batched = s.n <= s.m <= 256 and (s.n <= 8 or s.batch < 2**14 or s.columns > 16)
-    return s.n <= 16 and (s.batch == 1 or is_batched)
+    if s.batch == 1:
+        return s.n <= (48 if s.m <= 256 else 16)
+    return s.n <= 16 and is_batched
 
 
 LOSES: dict[str, Callable[[Size], bool]] = {
