@@ -12,7 +12,7 @@
 namespace tilewright::gpu::simt {
 namespace {
 
-struct Params {
+struct GemvParams {
   OperandPrefetch prefetch;
   GemmProblem problem;
   DenseScheduler scheduler;
@@ -68,8 +68,8 @@ struct Term {
 
 // This lane's part of the dot product of `row` and `vector`, both `length` long.
 template <class T>
-TW_DEVICE Wide<T> dot(const Params& params, const T* row, std::int64_t row_step, const T* vector,
-                      int length, int lane) {
+TW_DEVICE Wide<T> dot(const GemvParams& params, const T* row, std::int64_t row_step,
+                      const T* vector, int length, int lane) {
   using W = Wide<T>;
   using Vector = Packed<T, kWidth<T>>;
   const int step = params.lanes * kWidth<T>;
@@ -133,7 +133,7 @@ TW_DEVICE W add_across(int lanes, W sum) {
 // keeps ptxas from trading the loads in flight for occupancy.
 template <class T>
 __global__ void __launch_bounds__(kGemvThreads, 3)
-    dot_kernel(const __grid_constant__ Params params) {
+    dot_kernel(const __grid_constant__ GemvParams params) {
   fetch_ahead(params.prefetch);
   const GemmProblem& problem = params.problem;
   const WorkTile tile = params.scheduler.tile(static_cast<int>(blockIdx.x));
@@ -164,7 +164,8 @@ __global__ void __launch_bounds__(kGemvThreads, 3)
 // For a matrix that runs along n: `lanes` threads span the CTA's outputs, and the groups of them
 // take turns along k. Packed, a thread's outputs are neighbours; otherwise its lanes' are.
 template <class T>
-__global__ void __launch_bounds__(kGemvThreads) axpy_kernel(const __grid_constant__ Params params) {
+__global__ void __launch_bounds__(kGemvThreads)
+    axpy_kernel(const __grid_constant__ GemvParams params) {
   using W = Wide<T>;
   __shared__ W partial[kWarps][32 * kWidth<T>];
   fetch_ahead(params.prefetch);
@@ -255,7 +256,7 @@ void launch_gemv(const GemmLaunch& request) {
                    : has_aligned_rows(matrix.transposed(), problem.k, problem.n, bytes);
   };
   const DenseScheduler scheduler(problem, request.plan, kGemvBlock, 1);
-  const Params params{
+  const GemvParams params{
       OperandPrefetch(request, std::int64_t{kCacheLinesAhead} * kGemvThreads * scheduler.items()),
       problem, scheduler, along_k ? kGemvThreads / outputs : outputs * bytes / 16,
       is_packed(problem.b) && (!problem.gated || is_packed(problem.up)) &&
