@@ -71,7 +71,7 @@ void Kernels<T>::bisect(const Tridiagonal<T>& matrix, T* values, void* stream) {
   gpu::launch<bisect_kernel<T>>({ctas, kBisectThreads}, stream, matrix, values);
 }
 
-template struct Kernels<float>;
-template struct Kernels<double>;
+template void Kernels<float>::bisect(const Tridiagonal<float>&, float*, void*);
+template void Kernels<double>::bisect(const Tridiagonal<double>&, double*, void*);
 
 }  // namespace tilewright::spectral

@@ -101,7 +101,7 @@ void Kernels<T>::deflate(const Level<T>& level, void* stream) {
   gpu::launch<deflate_kernel<T>>({ctas, threads}, stream, level);
 }
 
-template struct Kernels<float>;
-template struct Kernels<double>;
+template void Kernels<float>::deflate(const Level<float>&, void*);
+template void Kernels<double>::deflate(const Level<double>&, void*);
 
 }  // namespace tilewright::spectral

@@ -268,8 +268,7 @@ void Kernels<T>::diagonalize_medium(const SmallProblem<T>& problem, void* stream
                                      problem);
 }
 
-// Of the launchers, these instantiate the ones that are defined here.
-template struct Kernels<float>;
-template struct Kernels<double>;
+template void Kernels<float>::diagonalize_medium(const SmallProblem<float>&, void*);
+template void Kernels<double>::diagonalize_medium(const SmallProblem<double>&, void*);
 
 }  // namespace tilewright::spectral

@@ -121,7 +121,7 @@ void Kernels<T>::merge(const Level<T>& level, void* stream) {
   gpu::launch<vectors_kernel<T>>(shape(32), stream, level);
 }
 
-template struct Kernels<float>;
-template struct Kernels<double>;
+template void Kernels<float>::merge(const Level<float>&, void*);
+template void Kernels<double>::merge(const Level<double>&, void*);
 
 }  // namespace tilewright::spectral

@@ -66,7 +66,11 @@ void Kernels<T>::finish(const Tridiagonal<T>& matrix, const T* values, const Mat
   gpu::launch<finish_kernel<T>>({ctas, kScaleThreads}, stream, matrix, values, out, tau);
 }
 
-template struct Kernels<float>;
-template struct Kernels<double>;
+template void Kernels<float>::pack(const Matrices<float>&, const Reduction<float>&, void*);
+template void Kernels<double>::pack(const Matrices<double>&, const Reduction<double>&, void*);
+template void Kernels<float>::finish(const Tridiagonal<float>&, const float*,
+                                     const Matrices<float>&, const Matrices<float>&, void*);
+template void Kernels<double>::finish(const Tridiagonal<double>&, const double*,
+                                      const Matrices<double>&, const Matrices<double>&, void*);
 
 }  // namespace tilewright::spectral

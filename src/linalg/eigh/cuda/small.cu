@@ -104,8 +104,9 @@ void Kernels<T>::diagonalize_leaves(const Level<T>& level, void* stream) {
   gpu::launch<leaf_kernel<T>>({ctas_for(leaves * kSide), kThreads}, stream, level);
 }
 
-// Of the launchers, these instantiate the ones that are defined here.
-template struct Kernels<float>;
-template struct Kernels<double>;
+template void Kernels<float>::diagonalize_small(const SmallProblem<float>&, void*);
+template void Kernels<double>::diagonalize_small(const SmallProblem<double>&, void*);
+template void Kernels<float>::diagonalize_leaves(const Level<float>&, void*);
+template void Kernels<double>::diagonalize_leaves(const Level<double>&, void*);
 
 }  // namespace tilewright::spectral

@@ -255,7 +255,7 @@ void Kernels<T>::reduce(const Reduction<T>& reduction, const Stage& stage, void*
   }
 }
 
-template struct Kernels<float>;
-template struct Kernels<double>;
+template void Kernels<float>::reduce(const Reduction<float>&, const Stage&, void*);
+template void Kernels<double>::reduce(const Reduction<double>&, const Stage&, void*);
 
 }  // namespace tilewright::spectral

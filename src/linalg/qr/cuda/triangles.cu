@@ -162,8 +162,11 @@ void Kernels<T>::extract(const Extraction<T>& problem, void* stream) {
   if (ctas > 0) gpu::launch<extract_kernel<T>>({ctas, kTriangleThreads}, stream, problem);
 }
 
-// Of the launchers, these instantiate the ones that are defined here.
-template struct Kernels<float>;
-template struct Kernels<double>;
+template void Kernels<float>::build_triangles(const Triangles<float>&, void*);
+template void Kernels<double>::build_triangles(const Triangles<double>&, void*);
+template void Kernels<float>::sum_squares(float*, int, const float*, std::int64_t, int, void*);
+template void Kernels<double>::sum_squares(double*, int, const double*, std::int64_t, int, void*);
+template void Kernels<float>::extract(const Extraction<float>&, void*);
+template void Kernels<double>::extract(const Extraction<double>&, void*);
 
 }  // namespace tilewright::householder
