@@ -61,6 +61,7 @@ TARGETS = {
     "solve": Target(0, 4, 10),
     "inv": Target(0, 4, 10),
     "lu-large": Target(0, 1, floor_of_each=1),
+    "derived": Target(0),
     "eigh": Target(0, 3, 8, floor_of_each=1),
     "svd": Target(0, 20, 100),
     "svd-gesvda": Target(0, goal=1),

@@ -17,7 +17,7 @@ from tilewright.bench.libraries import (
 )
 from tilewright.bench.measure import measure
 from tilewright.bench.spec import Row, sample_of
-from tilewright.bench.suites import SUITES, unedited
+from tilewright.bench.suites import SUITES, derived, unedited
 from tilewright.bench.suites.fused import Geglu, LinearBiasGelu
 from tilewright.bench.suites.matmul import Matmul
 from tilewright.bench.suites.nvfp4_cases import Experts, Grouped, Moe
@@ -172,6 +172,15 @@ def test_a_gpu_case_passes_on_the_cpu_in_the_libraries_of_a_gpu_run(kind, case):
     work = case.prepare(library)
     difference = library.to_float64(work.ours()[work.sample]) - work.expected
     assert np.linalg.norm(difference) <= work.tolerance * np.linalg.norm(work.expected)
+
+
+@pytest.mark.parametrize("op", derived.PEERS)
+def test_a_derived_op_and_its_peer_compute_the_same_thing(op):
+    torch, library = pytest.importorskip("torch"), TorchLibrary("cpu")
+    work = derived.Derived(op, 5, 64).prepare(library)
+    for result in work.ours(), derived.PEERS[op](torch, *work.ours.args):
+        error = np.linalg.norm(work.observe(result) - work.expected)
+        assert error <= work.tolerance * np.linalg.norm(work.expected)
 
 
 @pytest.mark.parametrize("layout", ["NT", "NN", "TN", "TT"])

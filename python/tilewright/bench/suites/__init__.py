@@ -3,6 +3,7 @@
 from tilewright.bench.suites import (
     attention,
     cholesky,
+    derived,
     fp8,
     fused,
     gpt2,
@@ -28,6 +29,7 @@ SUITES = (
     qr.SUITE,
     cholesky.SUITE,
     lu.SUITE,
+    derived.SUITE,
     nvfp4.SUITE,
     attention.SUITE,
     weights.SUITE,
