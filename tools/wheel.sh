@@ -25,6 +25,14 @@ python -m venv "$work/venv"
 "$work/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile "$wheel"
 PATH=$work/venv/bin:$PATH tests/wheel/check.sh
 
+# enable() and chat need large packages, which it borrows if `make test` has installed them.
+if [ -e "$venv/.has-test" ]; then
+  packages='import sysconfig; print(sysconfig.get_path("purelib"))'
+  python -c "$packages" > "$("$work/venv/bin/python" -c "$packages")/borrowed.pth"
+  "$work/venv/bin/python" -m pytest --quiet -p no:cacheprovider tests/llm/test_chat_command.py \
+    tests/pytorch/test_enable.py::test_the_run_command
+fi
+
 bytes=$(wc -c < "$wheel")
 echo "$wheel holds $((bytes / 1000000)).$((bytes / 100000 % 10)) MB."
 if [ "$bytes" -gt $((limit_mb * 1000000)) ]; then
