@@ -177,7 +177,8 @@ def test_a_misspelt_variable_is_refused(tmp_path, name, meant):
 
 def test_switches_are_the_variables_that_a_template_reads_from_outside(tmp_path):
     effort = "{% if effort is not defined %}{% set effort = 'low' %}{% endif %}{{ effort }}"
-    tokenizer = tw.llm.Tokenizer(with_template(tmp_path, TEMPLATE + effort + "{{ self }}"))
+    own = "{% if messages %}{% set rest = 1 %}{% endif %}{{ rest }}{{ self }}"
+    tokenizer = tw.llm.Tokenizer(with_template(tmp_path, TEMPLATE + effort + own))
     assert tokenizer._template_switches() == {"mood", "effort"}
 
 

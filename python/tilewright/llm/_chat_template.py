@@ -67,7 +67,16 @@ def variables_of(template: str) -> frozenset[str]:
     """The names that it reads from its caller."""
     with _naming_the_template():
         parsed = _environment().parse(template)
-        return frozenset(require("jinja2.meta").find_undeclared_variables(parsed))
+        names = require("jinja2.meta").find_undeclared_variables(parsed)
+    # Jinja also lists what is set in only some branches. That is the caller's if it has a default.
+    nodes = require("jinja2.nodes")
+    assigned = {node.name for node in parsed.find_all(nodes.Name) if node.ctx == "store"}
+    optional = {
+        getattr(node.node, "name", None)
+        for node in parsed.find_all((nodes.Test, nodes.Filter))
+        if node.name in ("defined", "undefined", "default", "d")
+    }
+    return frozenset(names - (assigned - optional))
 
 
 def refuse_misspelt(variables: Collection[str], template: str) -> None:
