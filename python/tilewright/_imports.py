@@ -1,8 +1,9 @@
-"""Acting once the program has imported a module, which would be slow to import ahead of it."""
+"""Optional frameworks, which are slow to import: checking one, and waiting for its import."""
 
 from __future__ import annotations
 
 import importlib.util
+import re
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -32,6 +33,16 @@ class _Watcher:
 
         spec.loader.exec_module = execute_and_act  # type: ignore[method-assign]
         return spec
+
+
+def require_framework(name: str, title: str, oldest: str) -> None:
+    """For `tilewright.NAME`, whose own imports would fail with no hint of the cause."""
+    advice = f"pip install 'tilewright[{name}]'"
+    if importlib.util.find_spec(name) is None:
+        raise ModuleNotFoundError(f"tilewright.{name} needs {title}: {advice}", name=name)
+    found = str(importlib.import_module(name).__version__)
+    if [*map(int, re.findall(r"\d+", found))] < [*map(int, oldest.split("."))]:
+        raise ImportError(f"tilewright.{name} needs {title} {oldest}, not {found}: {advice}")
 
 
 def after_import(name: str, action: Callable[[ModuleType], object]) -> None:

@@ -21,7 +21,14 @@ def _enable_after_import(framework: str, cpu: bool) -> None:
     """Not sooner: a program may first put settings for it in the environment."""
     ours = f"tilewright.{framework}"
     after_import(ours, lambda module: module.enable(cpu=cpu))
-    after_import(framework, lambda _: importlib.import_module(ours))
+
+    def import_ours(_: ModuleType) -> None:
+        try:
+            importlib.import_module(ours)
+        except ImportError as error:  # the program's own import must not fail for our sake
+            print(f"tilewright run: {framework} keeps its own kernels: {error}", file=sys.stderr)
+
+    after_import(framework, import_ours)
 
 
 def _execute(program: str, is_module: bool) -> None:

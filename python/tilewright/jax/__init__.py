@@ -3,11 +3,11 @@
 From then on they work under jit, vmap, grad and sharding. `enable()` also puts our kernels under
 JAX's own linear algebra.
 """
+# ruff: noqa: E402
 
-from importlib.util import find_spec
+from tilewright._imports import require_framework
 
-if find_spec("jax") is None:
-    raise ModuleNotFoundError("tilewright.jax needs JAX: pip install 'tilewright[jax]'", name="jax")
+require_framework("jax", "JAX", "0.10.2")
 
 from tilewright.jax import _routing  # noqa: F401
 from tilewright.jax._enable import disable, enable, enabled

@@ -3,13 +3,11 @@
 From then on the `tw.*` functions, given tensors, work under autograd, autocast and torch.compile.
 `enable()` puts our kernels under `torch.linalg` as well.
 """
+# ruff: noqa: E402
 
-from importlib.util import find_spec
+from tilewright._imports import require_framework
 
-if find_spec("torch") is None:
-    raise ModuleNotFoundError(
-        "tilewright.torch needs PyTorch: pip install 'tilewright[torch]'", name="torch"
-    )
+require_framework("torch", "PyTorch", "2.9")
 
 from tilewright.torch import _attention, _batching, _dense, _experts, _grouped, _linalg, _modelopt  # noqa: F401
 from tilewright.torch._distributed import expert_parallel, tensor_parallel
