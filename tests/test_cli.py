@@ -66,6 +66,16 @@ def test_run_starts_a_program_as_python_does(tmp_path, program):
     assert outcome("-m", "tilewright", "run") == outcome()
 
 
+@pytest.mark.parametrize(("name", "version"), [("torch", "2.8.1+cu128"), ("jax", "0.9.12")])
+def test_run_leaves_alone_a_framework_that_is_too_old(tmp_path, name, version):
+    (tmp_path / f"{name}.py").write_text(f"__version__ = {version!r}")
+    (tmp_path / "app.py").write_text(f"import {name}; print('ran')")
+    done = tilewright("run", str(tmp_path / "app.py"))
+    assert (done.returncode, done.stdout) == (0, "ran\n"), done.stderr
+    assert f"{name} keeps its own kernels" in done.stderr
+    assert f"not {version}" in done.stderr
+
+
 def test_info_shows_the_best_device_or_why_there_is_no_gpu():
     done = tilewright("info", COLUMNS="300")
     assert done.returncode == 0, done.stderr
@@ -150,6 +160,9 @@ def test_bench_draws_the_named_rows_of_saved_runs(tmp_path, capsys):
 
     assert draw("c") == 2
     assert "named 'c'" in capsys.readouterr().err
+    (broken := tmp_path / "broken.json").write_text(json.dumps(run | {"rows": [{"name": "b"}]}))
+    assert draw("b", source=broken) == 2
+    assert "a row that lacks" in capsys.readouterr().err
     assert draw(source=chart) == 2
     assert "chart.svg is not JSON" in capsys.readouterr().err
 

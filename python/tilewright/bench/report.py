@@ -78,4 +78,8 @@ def read_json(path: Path) -> dict[str, Any]:
     version = report.get("format_version") if isinstance(report, dict) else None
     if version not in range(1, FORMAT_VERSION + 1) or not {"device", "rows"} <= set(report):
         raise ValueError(f"{path} is not a run of `bench --json` in format 1 to {FORMAT_VERSION}")
+    drawn = {"suite", "name", "title", "peer", "metric", "ratio", "cases"}
+    rows = report["rows"]
+    if not isinstance(rows, list) or not all(isinstance(r, dict) and drawn <= set(r) for r in rows):
+        raise ValueError(f"{path} has a row that lacks one of {', '.join(sorted(drawn))}")
     return dict(report)
