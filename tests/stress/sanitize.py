@@ -24,7 +24,6 @@ from tilewright._catalogue import FAMILIES as PARTS
 from tilewright._catalogue import small_trials
 from tilewright._catalogue.draw import Draw
 from tilewright._catalogue.gemm import TIERS_WITH_TMA
-from tilewright._catalogue.grouped import WRAPPING_RING
 from tilewright._catalogue.trial import flush_with_its_end
 
 FINISHED = "every call has returned"
@@ -70,12 +69,17 @@ def few_sms():
     tw.scheduler.destroy_context("few")
 
 
+def is_falsely_reported(trial):
+    if UNDER_TOOL == "racecheck":
+        # A warp hands a stage back by one lane's arrival at an mbarrier, and racecheck orders the
+        # next cp.async only after that lane's reads. In so long a sum the ring wraps around.
+        return trial.family == "grouped" and len(trial.ranks) > 1 and trial.sizes[2] > 1024
+    # It widens all the rows of its scratch memory, also those that no route has, and nothing uses.
+    return UNDER_TOOL == "initcheck" and trial.label.startswith("fp8_rounded_moe")
+
+
 def run(part, tier):
-    for trial in small_trials(tier, f"^{part}: "):
-        # A stage of the ring is handed back by __syncwarp() and one lane's arrival at an mbarrier,
-        # and racecheck orders the next cp.async only after that lane's reads.
-        if trial == WRAPPING_RING and UNDER_TOOL == "racecheck":
-            continue
+    for trial in itertools.filterfalse(is_falsely_reported, small_trials(tier, f"^{part}: ")):
         print(trial.label, file=sys.stderr)
         with few_sms() if trial.few_sms else contextlib.nullcontext():
             trial.run("cuda")

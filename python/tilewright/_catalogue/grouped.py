@@ -322,14 +322,14 @@ register(
     ),
 )
 
-WRAPPING_RING = OpTrial("nvfp4_linear", "bfloat16", (3, 40, 4600), ranks=range(9))
-
 
 def trials_of_plans(tier: str) -> Iterator[OpTrial]:
     yield OpTrial("grouped", "bfloat16", (70, 72, 72), ranks=range(4))
     yield OpTrial("nvfp4_moe", "float16", (1, 48, 80))
     yield OpTrial("nvfp4_linear", "bfloat16", (20, 2100, 48), few_sms=True)
-    yield WRAPPING_RING
+    yield OpTrial(
+        "nvfp4_linear", "bfloat16", (3, 40, 4600), ranks=range(9)
+    )  # its ring wraps around
     yield OpTrial("nvfp4_moe", "bfloat16", (3, 96, 1120))
     for format in OTHER_FORMATS:  # with rows of 45 scales, and every number of tokens' kernel
         yield OpTrial(f"{format}_linear", "bfloat16", (3, 40, 1440), ranks=range(6))

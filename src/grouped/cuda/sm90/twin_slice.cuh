@@ -12,10 +12,7 @@ struct TwinSlice {
   static constexpr int kValues = GroupedGeometry::kEpilogueTokens / 2;
   static constexpr int kWarpBytes = 32 * kValues * sizeof(float);
 
-  static TW_DEVICE void init(ptx::Barrier arrived) {
-    arrived.init(1);
-    arrived.arrive_expecting(4 * kWarpBytes);
-  }
+  static TW_DEVICE void init(ptx::Barrier arrived) { arrived.init(4); }
 
   /// Every thread calls it once, one of them after `init`.
   static TW_DEVICE void announce(const Params& params) {
@@ -29,7 +26,10 @@ struct TwinSlice {
     ptx::wait_for_cluster();
     auto* vectors = reinterpret_cast<Packed<float, 4>*>(buffer) + ptx::fresh_lane();
     const bool is_first = blockIdx.x == 0;
-    if (is_first) arrived.wait(0);
+    if (is_first) {
+      if (ptx::elect_one()) arrived.arrive_expecting(kWarpBytes);
+      arrived.wait(0);
+    }
 #pragma unroll
     for (int i = 0; i < kValues; i += 4, vectors += 32) {
       if (is_first) {
