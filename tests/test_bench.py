@@ -221,6 +221,13 @@ def test_an_unedited_program_is_checked_and_timed_both_ways(case):
     assert result.ratio > 0
 
 
+def test_a_case_in_tf32_leaves_the_next_its_full_precision():
+    torch, library = pytest.importorskip("torch"), TorchLibrary("cpu")
+    for case in Matmul(SHAPE, "float32", "tf32"), SmallProducts(14, 8, 8):
+        assert measure(case, library, rounds=1).failure is None
+    assert torch.get_float32_matmul_precision() == "highest"
+
+
 def test_the_sides_take_turns_and_outliers_do_not_count():
     turns = []
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import tilewright as tw
 from tilewright._catalogue.case import WrongResult, checked_error
-from tilewright.bench.libraries import Library
+from tilewright.bench.libraries import Library, torch_module
 from tilewright.bench.spec import Benchmark, Row, Workload
 from tilewright.bench.timing import (
     Clock,
@@ -83,6 +83,8 @@ def measure(case: Benchmark, library: Library, rounds: int, host_time: bool = Fa
 def _check_and_time(
     result: Measurement, case: Benchmark, library: Library, rounds: int, host_time: bool
 ) -> None:
+    if library.name == "torch":  # an earlier case may have allowed TF32
+        torch_module().set_float32_matmul_precision("highest")
     work = case.prepare(library)
     output = work.ours()
     result.note_last_kernel()
