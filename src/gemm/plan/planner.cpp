@@ -131,8 +131,8 @@ bool is_gemv(const GemmShape& shape) { return shape.m == 1 || shape.n == 1; }
 constexpr std::int64_t kManyMatrices = 64;
 
 bool is_too_small_to_share(const GemmShape& shape) {
-  return shape.k == 0 || (is_gemv(shape) && shape.m * shape.n <= 256 && shape.k <= 32 &&
-                          shape.batch >= kManyMatrices);
+  const std::int64_t longest_sum = shape.batch >= kManyMatrices ? 32 : 4;
+  return shape.k == 0 || (is_gemv(shape) && shape.m * shape.n <= 256 && shape.k <= longest_sum);
 }
 
 // Small matrices leave most of every tile empty. A few of them stay on the tensor cores even so,

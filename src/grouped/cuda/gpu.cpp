@@ -82,7 +82,7 @@ void run_grouped_on_gpu(const Call& call, const GroupedProblem& problem,
   }
   // The kernel for few tokens has the first rank or the second.
   std::size_t rank = requested_plan_rank();
-  if (const auto plan = plan_few_tokens(problem, {}, call.target())) {
+  if (const auto plan = plan_few_tokens(problem, {}, call.target(), bandwidth_of(call))) {
     const std::size_t own_rank = plan->is_quickest ? 0 : 1;
     if (rank == own_rank) return run_few_tokens(call, problem, {}, *plan);
     if (rank > own_rank) --rank;

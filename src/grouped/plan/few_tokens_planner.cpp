@@ -56,7 +56,8 @@ bool can_run(const GroupedProblem& problem, const Target& target) {
 }  // namespace
 
 std::optional<FewTokensPlan> plan_few_tokens(const GroupedProblem& problem,
-                                             const RouteGroups& routes, const Target& target) {
+                                             const RouteGroups& routes, const Target& target,
+                                             double bandwidth) {
   constexpr std::int64_t kMostRoutes = 512, kMostTokens = 16;
   const GroupedProduct& product = problem.products[0];
   const GemmProblem& gemm = product.gemm;
@@ -84,13 +85,13 @@ std::optional<FewTokensPlan> plan_few_tokens(const GroupedProblem& problem,
   plan.steps = ceil_div(steps, plan.splits);
   plan.stages = plan.steps > Plan::kRoundSteps ? 2 : 1;
 
-  // Each further tile of tokens reads the weights again. Wider codes leave the persistent kernel
-  // time to spare, so it catches up once its start no longer counts.
+  // Each further tile of tokens reads the weights again. With wider codes or quicker memory, the
+  // persistent kernel catches up once its start no longer counts.
   constexpr std::int64_t kMostBytes = 17 << 20;
-  const bool has_4_bits = 2 * row_bytes(product) == gemm.k;
+  const bool stays_ahead = 2 * row_bytes(product) == gemm.k && bandwidth <= 1.2;
   const std::int64_t bytes = tiles * Plan::kRows * row_bytes(product);
   plan.is_quickest =
-      gemm.m <= Plan::kTokens ? has_4_bits || bytes <= kMostBytes : 2 * bytes <= kMostBytes;
+      gemm.m <= Plan::kTokens ? stays_ahead || bytes <= kMostBytes : 2 * bytes <= kMostBytes;
   return plan;
 }
 

@@ -28,9 +28,10 @@ struct FewTokensPlan {
 namespace ops {
 
 /// Nothing if the kernel cannot run it, or it has too many tokens to try. Of the pointers, this
-/// reads only their alignment.
+/// reads only their alignment. `bandwidth` is as for rank_grouped_plans.
 std::optional<FewTokensPlan> plan_few_tokens(const GroupedProblem& problem,
-                                             const RouteGroups& routes, const Target& target);
+                                             const RouteGroups& routes, const Target& target,
+                                             double bandwidth = 1);
 
 KernelInfo describe(const FewTokensPlan& plan, const GroupedProblem& problem,
                     const RouteGroups& routes);

@@ -60,7 +60,9 @@ int Plan::panel_ctas(int rows, int panels, std::int64_t batch) const {
   const int thin = std::min(ceil_div(rows, pair_rows / 2), cluster);
   if (batch * thin <= sm_count / 2) return thin;
   const int roomy = std::min(ceil_div(rows, pair_rows), cluster);
-  return batch * roomy <= sm_count ? roomy : std::min(ceil_div(rows, crowded_pair_rows), cluster);
+  // Crowding pays only where the CTA that it saves is a large part of the cluster.
+  const bool may_crowd = batch * roomy > sm_count && roomy <= 4;
+  return may_crowd ? std::min(ceil_div(rows, crowded_pair_rows), cluster) : roomy;
 }
 
 int Plan::rows_of_leaves(int rows) const {
