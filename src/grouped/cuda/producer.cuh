@@ -106,6 +106,10 @@ class Producer {
     const int first = source.loads.first_block(), end = first + source.loads.blocks;
 #pragma unroll 1
     for (int block = first + role_.split(); block < end; block += role_.splits()) {
+      if constexpr (kAtoms == GroupedGeometry::kDeepAtoms) {
+        // The loader of zero points takes the registers that would hold hoisted addresses.
+        if constexpr (Weights::kHasZeroPoints) ptx::pin(role_.warpgroup, role_.log_splits);
+      }
       pipeline_.wait_empty();
       const Unfinished current{pipeline_.stage(), source.tile.tokens, quantized};
       tokens.load(memory_.token_tile(current.stage, role_), block);

@@ -192,7 +192,8 @@ struct QuantizedWeights {
   static constexpr bool kIsNvfp4 = Decoder::kFormat == QuantizedFormat::Nvfp4;
   static constexpr bool kQuantized = true, kInterleaved = kPermutesTokens;
   static constexpr bool kTakesQuantizedTokens = kIsNvfp4 && kInterleaved;
-  static constexpr bool kScalesSums = Decoder::kScalesSums;
+  static constexpr bool kScalesSums = Decoder::kScalesSums,
+                        kHasZeroPoints = kReadsZeroPoints<Decoder>;
   static constexpr int kAtoms = kBlockAtoms, kPitch = 8 * kBits * kAtoms;
   static constexpr float kDeferredScale = Decoder::kDeferredScale;
 

@@ -125,12 +125,16 @@ class Window {
   };
 };
 
+template <class Decoder>
+inline constexpr bool kReadsZeroPoints =
+    info_of(Decoder::kFormat).has_zero_points && !std::is_same_v<Decoder, PlainInt4Decoder>;
+
 template <class Decoder, int kAtoms>
 class ScaleWindows {
   using Stored = typename Decoder::Stored;
   static constexpr FormatInfo kInfo = info_of(Decoder::kFormat);
   static constexpr bool kIsPlain = std::is_same_v<Decoder, PlainInt4Decoder>;
-  static constexpr bool kZeroPoints = kInfo.has_zero_points && !kIsPlain;
+  static constexpr bool kZeroPoints = kReadsZeroPoints<Decoder>;
   static constexpr int kBlockK = 64 * kAtoms;
   static constexpr int kShortest = kIsPlain
                                        ? PlainInt4Decoder::kShortestBlock

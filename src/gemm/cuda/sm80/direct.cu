@@ -3,6 +3,7 @@
 #include "device/launch.cuh"
 #include "device/matrix.cuh"
 #include "device/ptx/cache.cuh"
+#include "device/ptx/cluster.cuh"
 #include "device/ptx/mma.cuh"
 #include "gemm/cuda/dispatch.cuh"
 #include "gemm/cuda/kernels.hpp"
@@ -129,8 +130,11 @@ TW_DEVICE void store(const DirectParams& params, const Position& tile, const Res
   }
 }
 
+// Before Hopper it spills with more than three.
+constexpr int kResidentCtas = ptx::kHasClusters ? DirectMmaTile::kResidentWarps / kWarps : 3;
+
 template <class T>
-__global__ void __launch_bounds__(32 * kWarps, DirectMmaTile::kResidentWarps / kWarps)
+__global__ void __launch_bounds__(32 * kWarps, kResidentCtas)
     direct_kernel(const __grid_constant__ DirectParams params) {
   __shared__ __align__(16) Results<T> results[kWarps];
   const int warp = static_cast<int>(threadIdx.x / 32), lane = static_cast<int>(threadIdx.x % 32);
