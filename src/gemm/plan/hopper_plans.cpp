@@ -14,6 +14,12 @@ bool splits_wastefully(const GemmPlan& plan, const GemmShape& shape) {
          static_cast<double>(plan.scratch_bytes()) > 2.5 * shape.operand_bytes() + (1 << 20);
 }
 
+// 3xTF32 would multiply a tile's empty rows three times. The swapped product has narrow tiles.
+bool is_better_swapped(const GemmPlan& plan, const GemmShape& shape) {
+  return plan.arithmetic == Arithmetic::Tf32x3 && !shape.gated && shape.m < shape.n &&
+         4 * shape.m <= plan.tile_m;
+}
+
 // Adds `plan` with the two largest clusters along K that leave it a single wave.
 void add_cluster_split_k(const Candidates& candidates, GemmPlan plan, int block_k) {
   const std::int64_t tiles = count_ctas(plan, candidates.shape);
@@ -57,7 +63,8 @@ void list_persistent(const Candidates& candidates) {
         plan_tensor_tile(shape, GemmFamily::Wgmma, index, tile.m, tile.n, reads_mn_major);
     if (!tile.fits(plan.arithmetic) || (shape.gated && !can_gate(tile.n)) ||
         (tile.n > 128 && shape.product_cols() <= 128) || (tile.m > 128 && shape.m <= 128) ||
-        stages_needlessly(plan, shape) || splits_wastefully(plan, shape)) {
+        stages_needlessly(plan, shape) || splits_wastefully(plan, shape) ||
+        is_better_swapped(plan, shape)) {
       continue;
     }
     if (tile.reads_mn_major_a(plan.arithmetic) && !shape.a.aligned_rows && shape.a.aligned_columns)
