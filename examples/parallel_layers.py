@@ -56,4 +56,5 @@ a = torch.randn(8 * ranks, 96, 32, device=device)
 q, r = tw.linalg.qr(distribute_tensor(a, mesh, [Shard(0)]))
 compare("R of a QR", r.full_tensor(), tw.linalg.qr(a).R)
 
+dist.barrier()  # or a thread of gloo may free its last tensors while Python exits, and abort
 dist.destroy_process_group()

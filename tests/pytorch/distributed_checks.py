@@ -212,6 +212,7 @@ def main(device, rank, ranks, folder):
         except (Exception, pytest.fail.Exception):
             failures[check.__name__] = traceback.format_exc()
     Path(folder, f"{rank}.json").write_text(json.dumps(failures))
+    dist.barrier()
     dist.destroy_process_group()
 
 

@@ -74,8 +74,8 @@ def is_falsely_reported(trial):
         # A warp hands a stage back by one lane's arrival at an mbarrier, and racecheck orders the
         # next cp.async only after that lane's reads. In so long a sum the ring wraps around.
         return trial.family == "grouped" and len(trial.ranks) > 1 and trial.sizes[2] > 1024
-    # It widens all the rows of its scratch memory, also those that no route has, and nothing uses.
-    return UNDER_TOOL == "initcheck" and trial.label.startswith("fp8_rounded_moe")
+    # The first stores by TMA. The second widens rows of its scratch that no route has or uses.
+    return UNDER_TOOL == "initcheck" and trial.label.startswith(("fp8_both", "fp8_rounded_moe"))
 
 
 def run(part, tier):
