@@ -14,7 +14,7 @@ _ARRAY_TYPES = {"numpy": "ndarray", "cupy": "ndarray", "jax": "Array"}
 def library_of(array: object) -> str | None:
     """The name of its module, or None for a tw.Array and all else. It imports nothing."""
     # What torch.compile may trace stays away from sys.modules, which changes while it compiles.
-    if array is None or isinstance(array, int | float):
+    if array is None or isinstance(array, (int, float)):  # PyTorch 2.9 cannot trace a union
         return None
     if hasattr(type(array), "__torch_function__") and hasattr(type(array), "untyped_storage"):
         return "torch"
