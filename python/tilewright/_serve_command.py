@@ -47,6 +47,7 @@ _PER_MODEL: dict[str, _Option] = {
 }
 _LIMITS: dict[str, _Option] = {
     "body_bytes": (_size, "SIZE", "of a request (default: 4MB)"),
+    "body_seconds": (int, "N", "for a request's body to arrive (default: 30)"),
     "queue": (int, "N", "sequences that run or wait, for each model (default: 1024)"),
     "choices": (int, "N", "n times the prompts of a request (default: 16)"),
 }
@@ -121,6 +122,18 @@ def _bound_socket(host: str, port: int, may_be_public: bool) -> socket.socket:
     return bound
 
 
+def _impatient(server: Any) -> Callable[[int, object], None]:
+    """Its handler of signals, but a second one waits for no request."""
+    finish_requests = server.handle_exit
+
+    def handle(number: int, frame: object) -> None:
+        if server.should_exit:
+            os._exit(128 + number)
+        finish_requests(number, frame)
+
+    return handle
+
+
 def run_serve(arguments: argparse.Namespace, device: str) -> int:
     options, key = options_by_model(arguments), _api_key(arguments)
     serve, uvicorn = map(importlib.import_module, ("tilewright.serve", "uvicorn"))
@@ -140,6 +153,7 @@ def run_serve(arguments: argparse.Namespace, device: str) -> int:
         # The access log would hold whatever a client puts in a URL.
         config = uvicorn.Config(app, log_level="warning", access_log=False, timeout_keep_alive=75)
         server = uvicorn.Server(config)
+        server.handle_exit = _impatient(server)
         # uvicorn lets the running requests finish, and then raises the signal again for this.
         signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
         bound.listen(config.backlog)

@@ -281,3 +281,22 @@ def test_sigterm_lets_a_running_request_finish(folder, tmp_path):
         server.process.send_signal(signal.SIGTERM)
         assert list(chunks)[-1].usage.completion_tokens == 3000
         assert server.process.wait(60) == 0
+
+
+def test_a_body_that_stalls_does_not_keep_the_server_from_stopping(folder, tmp_path):
+    with serving(tmp_path / "log", folder, "--max-body-seconds", 3) as server:
+        stalled = server.send(CHAT, b"{", **{"Content-Length": "100"})
+        assert server.ask("/health")[0] == 200
+        server.process.send_signal(signal.SIGTERM)
+        assert stalled.getresponse().status == 408
+        assert server.process.wait(60) == 0
+        stalled.close()
+
+
+def test_a_second_signal_waits_for_nothing(folder, tmp_path):
+    with serving(tmp_path / "log", folder, "--max-body-seconds", 600) as server:
+        stalled = server.send(CHAT, b"{", **{"Content-Length": "100"})
+        assert server.ask("/health")[0] == 200
+        eventually(lambda: server.process.terminate() or server.process.poll() is not None)
+        assert server.process.returncode == 128 + signal.SIGTERM
+        stalled.close()

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizer_support import write_pieces
 
 import tilewright as tw
 from serve_support import HELLO, write_tiny_model, write_tokenizer
@@ -46,6 +47,36 @@ def test_reasoning_is_kept_apart_from_the_answer(tmp_path):
     request.tokens = lambda first: tokenizer.encode("<|channel|>analysis<|message|>Où")[:-1]
     choice = Choice(ServedModel(model, tokenizer), request, None, [], ())
     assert choice.read() == {"reasoning_content": "O\ufffd"}
+
+
+@pytest.mark.parametrize(
+    ("stop", "text", "reason"),
+    [
+        ("<|user|>", "ab", "stop"),
+        ("b<|user|>c", "a", "stop"),
+        ("<|system|>", "abc", "stop"),
+        ("<|user|>x", "abcd", "length"),
+        ("d<|end|>", "abcd", "length"),
+    ],
+)
+def test_a_stop_may_hold_special_tokens(tmp_path, stop, text, reason):
+    tokenizer = tw.llm.Tokenizer(write_tokenizer(tmp_path))
+    ids = tokenizer.encode("ab<|user|>c<|system|>d")
+    request = SimpleNamespace(finish_reason="length", tokens=lambda first: ids, id=0)
+    request.check = request.cancel = lambda: None
+    choice = Choice(ServedModel(SimpleNamespace(_engine=None), tokenizer), request, [], [stop], ())
+    assert (choice.read(), choice.finish_reason) == ({"content": text}, reason)
+
+
+@pytest.mark.parametrize("prompt", ["hi 😀😀\n", "hi 魑魅魍"])
+def test_text_goes_on_after_a_prompt_of_single_bytes(tmp_path, prompt):
+    write_pieces(tmp_path)
+    tokenizer = tw.llm.Tokenizer(tmp_path)
+    served = ServedModel(SimpleNamespace(_engine=None), tokenizer)
+    ids = [tokenizer.token_to_id("<0x0A>")] * 2
+    request = SimpleNamespace(finish_reason="length", tokens=lambda first: ids, check=lambda: None)
+    choice = Choice(served, request, served.end_of(tokenizer.encode(prompt)), [], ())
+    assert choice.read() == {"content": "\n\n"}
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +122,18 @@ def test_a_request_past_the_budget_fails_alone(loaded):
     for stream in (False, True):
         assert chat(app, **long, stream=stream)["error"]["code"] == "context_length_exceeded"
     assert chat(app, model="m", max_tokens=3)["usage"]["completion_tokens"] == 3
+
+
+def test_a_system_message_that_the_template_drops_is_refused(loaded):
+    models = loaded()
+    models["m"].tokenizer._loaded.chat_templates["default"] = (
+        "{% for m in messages %}{{ m.content if loop.first or m.role != 'system' }}{% endfor %}"
+    )
+    app, options = create_app(models), {"model": "m", "max_tokens": 1}
+    system, developer = ({"role": role, "content": "Hush"} for role in ("system", "developer"))
+    assert chat(app, messages=[developer, *HELLO], **options)["usage"]["prompt_tokens"] == 9
+    error = chat(app, messages=[system, developer, *HELLO], **options)["error"]
+    assert (error["type"], error["param"]) == ("invalid_request_error", "messages[1]")
 
 
 def test_a_parameter_whose_name_is_no_text_is_named(loaded):

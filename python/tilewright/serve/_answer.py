@@ -16,9 +16,6 @@ from tilewright.serve._errors import ApiError
 from tilewright.serve._metrics import Latencies
 from tilewright.serve._served import Limits, ServedModel
 
-# Enough of a prompt to tell how its text goes on.
-_CONTEXT_TOKENS = 8
-
 
 class Answer:
     def __init__(self, served: ServedModel, body: Chat | Completion, latencies: Latencies) -> None:
@@ -102,7 +99,7 @@ class Answer:
                 if isinstance(given, str)
                 else served.tokenizer.decode(served.printable(prompt))
             }
-        context = None if self._is_chat else served.printable(prompt[-_CONTEXT_TOKENS:])
+        context = None if self._is_chat else served.end_of(prompt)
         self._choices += [Choice(served, each, context, body.stop, stop_ids) for each in requests]
         self._openings += [opening] * body.n
         self._prompt_tokens += len(prompt)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from tilewright import _core
 from tilewright.llm._channels import Channels
@@ -40,6 +40,15 @@ class StopStrings:
         return text[:safe]
 
 
+def _marks_for(
+    special_tokens: Mapping[int | None, str], stops: Sequence[str]
+) -> dict[int | None, str]:
+    """A special token has no text in an answer, so a surrogate stands for one that a stop holds."""
+    joined = "\0".join(stops)
+    named = [id for id, text in special_tokens.items() if text in joined] if stops else []
+    return {id: chr(code) for code, id in enumerate(named, 0xD800)}
+
+
 class Choice:
     def __init__(
         self,
@@ -55,7 +64,8 @@ class Choice:
         self.finish_reason: str | None = None
         self._served, self._stop_ids = served, stop_ids
         self._text = TextStream(served.tokenizer, prompt or [])
-        self._stops = StopStrings(stops)
+        self._marks = _marks_for(served.special_tokens, stops)
+        self._stops = StopStrings([*stops, *(self._marked(stop) for stop in stops if self._marks)])
         self._channels = Channels(served.tokenizer) if prompt is None else None
 
     def read(self) -> Delta:
@@ -67,7 +77,9 @@ class Choice:
             if id in self._stop_ids or not self._served.printable([id]):
                 continue
             is_text = self._channels is None or self._channels.is_text(id)
-            if is_text and id not in self._served.special_ids:
+            if id in self._marks:
+                self._add(delta, self._marks[id])
+            elif is_text and id not in self._served.special_tokens:
                 self._add(delta, self._text.push(id))
             if self._stops.found:
                 break
@@ -79,7 +91,13 @@ class Choice:
         self.finish_reason = "stop" if self._stops.found else ended
         if self._stops.found:
             self._served.pump.cancel(self.request)
-        return delta
+        unmark = dict.fromkeys(map(ord, self._marks.values()))
+        return {field: shown for field in delta if (shown := delta[field].translate(unmark))}
+
+    def _marked(self, stop: str) -> str:
+        for id, mark in self._marks.items():
+            stop = stop.replace(self._served.special_tokens[id], mark)
+        return stop
 
     def _add(self, delta: Delta, text: str) -> None:
         field = REASONING if self._channels and self._channels.is_reasoning else CONTENT

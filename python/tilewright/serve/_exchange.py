@@ -18,7 +18,11 @@ from tilewright.serve._metrics import Metrics
 from tilewright.serve._served import Limits, ServedModel
 
 _CLIENT_LEFT = 499
-_HEADERS_OF_ERRORS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_HEADERS_OF_ERRORS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    429: {"Retry-After": "1"},
+}
 _HEADERS_OF_EVENTS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -57,7 +61,7 @@ class Exchange(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            body = parse(self._kind, await self._read(Request(scope, receive)))
+            body = parse(self._kind, await self._read_in_time(Request(scope, receive)))
             served = find_model(self._models, body.model)
             self._model = body.model
             answer = Answer(served, body, self._metrics.latencies[body.model])
@@ -71,6 +75,14 @@ class Exchange(Response):
             self._status = _CLIENT_LEFT
         finally:
             self._metrics.requests.labels(self._model, self._status).inc()
+
+    async def _read_in_time(self, request: Request) -> bytes:
+        """A body that never came would keep the server from stopping."""
+        most = self._limits.body_seconds
+        try:
+            return await asyncio.wait_for(self._read(request), most)
+        except asyncio.TimeoutError:
+            raise ApiError(f"the body took longer than the limit of {most} s", status=408) from None
 
     async def _read(self, request: Request) -> bytes:
         most = self._limits.body_bytes

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from itertools import dropwhile
 from typing import Any, Literal
 
 from tilewright import scheduler
 from tilewright.llm import Model, Tokenizer
-from tilewright.llm._files import Location
+from tilewright.llm._files import Json, Location
 from tilewright.serve._bodies import Chat, Completion
 from tilewright.serve._errors import ApiError, shortened
 from tilewright.serve._pump import Pump
+
+_CONTEXT_TOKENS = 8
 
 
 @dataclass(frozen=True)
@@ -24,11 +28,13 @@ class Limits:
         body_bytes: Of a request. More is a 413.
         queue: Sequences that run or wait, for each model. More is a 429.
         choices: `n` times the prompts of one request. More is a 400.
+        body_seconds: For a request's body to arrive. More is a 408.
     """
 
     body_bytes: int = 4 << 20
     queue: int = 1024
     choices: int = 16
+    body_seconds: int = 30
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -46,7 +52,8 @@ class ServedModel:
         self.pump = Pump(model._engine)
         self._being_read = 0
         special = tokenizer._loaded.added_tokens
-        self.special_ids = {tokenizer.token_to_id(text) for text in special if special[text]}
+        #: The text of each, by its id.
+        self.special_tokens = {tokenizer.token_to_id(t): t for t in special if special[t]}
 
     @classmethod
     def from_pretrained(
@@ -110,6 +117,14 @@ class ServedModel:
         """A model's vocabulary may be padded beyond its tokenizer's."""
         return [id for id in ids if self.tokenizer.id_to_token(id) is not None]
 
+    def end_of(self, prompt: list[int]) -> list[int]:
+        """Enough of it to tell how its text goes on, from the start of a character."""
+
+        def continues_a_character(id: int) -> bool:
+            return b"\x80" <= self.tokenizer._bytes_of(id) < b"\xc0"
+
+        return [*dropwhile(continues_a_character, self.printable(prompt[-_CONTEXT_TOKENS:]))]
+
     def room_after(self, prompt: list[int], body: Chat | Completion) -> int:
         """The most tokens to generate."""
         context = self.model.longest_sequence
@@ -140,4 +155,27 @@ class ServedModel:
         ids: list[int] = self.tokenizer.apply_chat_template(
             messages, sanitize_control_tokens=True, **variables
         )
+        self._refuse_dropped_instructions(messages, variables)
         return ids
+
+    def _refuse_dropped_instructions(self, messages: list[Json], variables: Json) -> None:
+        """Some templates, such as gpt-oss's, write only a system message that comes first."""
+        probes = {
+            index: f"probe{index}x"
+            for index, message in enumerate(messages)
+            if message["role"] == "system" and message["content"].strip()
+        }
+        if not probes:
+            return
+        probed = [
+            each | {"content": probes.get(i, each["content"])} for i, each in enumerate(messages)
+        ]
+        text = self.tokenizer.apply_chat_template(probed, tokenize=False, **variables)
+        written = set(re.findall(r"probe\d+x", text))
+        for index, probe in probes.items():
+            if probe not in written:
+                raise ApiError(
+                    f"messages[{index}]: the model's chat template leaves this system message "
+                    "out; move its text to another",
+                    param=f"messages[{index}]",
+                )
