@@ -20,7 +20,7 @@ def encode_sanitized(
 ) -> list[int]:
     """Control tokens in `inputs` are spelt out, and only the template's own get their ids.
 
-    They are the `added_tokens` that are special, or that the template writes. Each is fenced
+    They are the `added_tokens` that map to True, or that the template writes. Each is fenced
     with a mark, so that the template can still search for it, and then encoded in two parts.
     """
     controls = [

@@ -58,6 +58,7 @@ class Tokenizer:
     - `bos_token` and the other roles, `additional_special_tokens` and `extra_special_tokens`. One
       that the vocabulary lacks gets the next id.
     - `split_special_tokens`, with which special tokens in a text are read as plain text.
+    - `chat_control_tokens`, which a sanitized chat treats as it does special tokens.
     """
 
     def __init__(self, path: Location) -> None:
@@ -146,9 +147,11 @@ class Tokenizer:
                 return encode(text) if tokenize else text
             if not tokenize:
                 raise ValueError("sanitize_control_tokens needs tokenize=True: text cannot show it")
-            return encode_sanitized(
-                template, inputs, loaded.special_tokens, loaded.added_tokens, encode
-            )
+            added = {
+                text: is_special or text in loaded.control_tokens
+                for text, is_special in loaded.added_tokens.items()
+            }
+            return encode_sanitized(template, inputs, loaded.special_tokens, added, encode)
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"apply_chat_template: {error}") from None

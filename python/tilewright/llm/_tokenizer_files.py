@@ -50,6 +50,8 @@ class LoadedTokenizer:
         name = class_named(settings, self._config)
         self.chat_templates = read_templates(folder, settings)
         self.sanitizes_chats = bool(settings.get("sanitize_control_tokens"))
+        #: Added tokens that frame a conversation, though they are not special.
+        self.control_tokens = settings.get("chat_control_tokens") or []
 
         with _reading(files):
             content = read_json(files[0])
@@ -102,7 +104,7 @@ class LoadedTokenizer:
         loaded.decoders = ["ByteLevel" if is_byte_level else "ByteFallback"]
         loaded._frame, loaded._options, loaded._splits_special_tokens = None, {}, False
         loaded.chat_templates, loaded.special_tokens, loaded.added_tokens = {}, {}, {}
-        loaded.sanitizes_chats = False
+        loaded.sanitizes_chats, loaded.control_tokens = False, []
         return loaded
 
     def encode(self, text: str, add_special_tokens: bool) -> list[int]:
@@ -168,6 +170,11 @@ def _read_settings(path: Path) -> Json:
     for name in _SWITCHES:
         if settings.get(name) not in (None, True, False):
             raise ValueError(f"{path}: {name} is {settings[name]!r}; expected true or false")
+    controls = settings.get("chat_control_tokens") or []
+    if not (isinstance(controls, list) and all(isinstance(text, str) for text in controls)):
+        raise ValueError(
+            f"{path}: chat_control_tokens is {controls!r:.200}; expected a list of text"
+        )
     check_named_tokens(path, settings)
     return settings
 
