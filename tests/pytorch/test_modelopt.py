@@ -126,6 +126,8 @@ def count(model, kind):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_file_loads_and_is_saved_as_it_came(tmp_path, family, algorithm):
     folder = exported(tmp_path, family, algorithm)
+    beside_dense_and_quantized = "1.self_attn.o_proj.output_scale", "0.self_attn.k_proj.k_scale"
+    edit(folder, {f"model.layers.{name}": torch.rand(()) for name in beside_dense_and_quantized})
     model = load_whole(folder)
     assert count(model, twt.QuantizedLinear) == (13 if family == "llama" else 7)
     assert count(model, twt.QuantizedExperts) == (0 if family == "llama" else 2)

@@ -15,7 +15,7 @@ from tilewright.torch._moe import ExpertBank, QuantizedExperts
 from tilewright.torch._quantized_operands import unchecked
 from tilewright.torch._state import BLOCK_SCALES, CODES, GLOBAL_SCALE
 
-_OF_ACTIVATIONS = ("input_scale", *ACTIVATION_SCALES)
+OF_ACTIVATIONS = ("input_scale", *ACTIVATION_SCALES)
 _CODE_DTYPES = ("U8", "I8", "F8", "F4")  # how safetensors' names for them begin
 
 
@@ -34,7 +34,7 @@ class Files(Mapping[str, Tensor]):
             shard: Any = safe_open(path, "pt")
             for name in shard.keys():  # noqa: SIM118
                 layer, _, part = name.rpartition(".")
-                if part in _OF_ACTIVATIONS:
+                if part in OF_ACTIVATIONS:
                     scale = shard.get_tensor(name).clone()
                     self.activation_scales.setdefault(layer, {})[part] = scale
                 else:
@@ -109,7 +109,7 @@ class Replacement:
         self._activation_scales = {
             f"{suffix}.{part}": scale
             for suffix in self._suffixes
-            for part, scale in files.activation_scales.get(stored_name + suffix, {}).items()
+            for part, scale in files.activation_scales.pop(stored_name + suffix, {}).items()
         }
         # transformers gives such buffers memory on their device, and loads nothing into them.
         self._set_persistent(False)

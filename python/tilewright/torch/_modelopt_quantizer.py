@@ -14,7 +14,7 @@ from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from tilewright._checkpoint_config import check_config
-from tilewright.torch._modelopt_layers import Files, Replacement
+from tilewright.torch._modelopt_layers import OF_ACTIVATIONS, Files, Replacement
 
 _SIDE_FILE = "hf_quant_config.json"
 _OF_AN_EXPERT = re.compile(r"\.\d+\.\w+$")
@@ -36,6 +36,7 @@ class ModelOptQuantizer(HfQuantizer):
         super().__init__(quantization_config, **options | {"pre_quantized": True})
         self._loading: tuple[nn.Module, Files] | None = None
         self._replacements: dict[nn.Module, Replacement] = {}
+        self._other_scales: dict[str, Tensor] = {}  # of activations, in layers that stay dense
 
     def is_serializable(self) -> bool:
         return True
@@ -90,6 +91,7 @@ class ModelOptQuantizer(HfQuantizer):
                 model.config.get_text_config().tie_word_embeddings = False
         ignored = model._keys_to_ignore_on_load_unexpected or set()
         patterns = [rf"^{re.escape(name)}\." for name in read_here]
+        patterns += [rf"\.{part}$" for part in OF_ACTIVATIONS]
         model._keys_to_ignore_on_load_unexpected = type(ignored)([*ignored, *patterns])
         return conversions
 
@@ -100,6 +102,8 @@ class ModelOptQuantizer(HfQuantizer):
             raise ValueError("a modelopt checkpoint cannot take a tp_plan or a distributed_config")
         for replacement in self._replacements.values():
             replacement.fill(files)
+        for layer, scales in files.activation_scales.items():
+            self._other_scales |= {f"{layer}.{part}": scale for part, scale in scales.items()}
         return model
 
     def get_state_dict_and_metadata(
@@ -111,7 +115,7 @@ class ModelOptQuantizer(HfQuantizer):
                 for buffer, _ in module.named_buffers(name):
                     del state[buffer]
                 state |= {name + end: part for end, part in replacement.stored_tensors().items()}
-        return state, {}
+        return state | self._other_scales, {}
 
 
 def _modules_of(
