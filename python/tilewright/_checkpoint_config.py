@@ -21,6 +21,7 @@ class Scheme(NamedTuple):
     is_symmetric: bool = True
     is_reordered: bool = False  # by activations, so that a table must say each k's group
     fp8_activations: bool = False
+    zeros_borrow: bool = False  # "gptq" took its 1 from whole words of zero points, not from each
 
 
 class Schemes(NamedTuple):
@@ -51,6 +52,14 @@ def schemes_of(config: Any) -> Schemes:
     if not schemes.readable:
         raise ValueError("; ".join(schemes.lacking) or f"the {method} config quantizes no weights")
     return schemes
+
+
+def is_for_the_cache_alone(config: Any) -> bool:
+    """Whether all that it quantizes is a KV cache."""
+    settings = _settings_of(config)
+    others = "config_groups", "quant_algo", "transform_config", "sparsity_config"
+    has_cache = settings.get("kv_cache_scheme") or settings.get("kv_cache_quant_algo")
+    return bool(has_cache) and not any(map(settings.get, others))
 
 
 def check_config(config: Any) -> None:
@@ -231,7 +240,9 @@ def _gptq(settings: Mapping[str, Any]) -> Scheme:
     packing = _choice(settings, key, "gptq", "gptq_v2", default="gptq")
     sides = _group("group_size", settings.get("group_size"))
     is_reordered = bool(settings.get("desc_act")) and sides != ROW
-    return Scheme("int4", sides, packing, bool(settings.get("sym", True)), is_reordered)
+    is_symmetric = bool(settings.get("sym", True))
+    borrows = packing == "gptq" and "gptqmodel" in _word(_object(settings, "meta").get("quantizer"))
+    return Scheme("int4", sides, packing, is_symmetric, is_reordered, zeros_borrow=borrows)
 
 
 def _awq(settings: Mapping[str, Any]) -> Scheme:

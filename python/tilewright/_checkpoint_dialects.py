@@ -214,8 +214,10 @@ def _read_fp8(layer: _Layer) -> StoredWeight:
     read_marks(layer.tensors, stem, stem + "weight", "fp8")
     if (dtype := layer.dtype("weight")) not in ("uint8", "float8_e4m3fn"):
         raise ValueError(f"{stem}weight is {dtype}; of FP8 formats, expected float8_e4m3fn")
-    shape = tuple(layer.array("weight", dtype).shape)
-    stored = layer[part]
+    codes, stored = layer.array("weight", dtype), layer[part]
+    if tuple(codes.shape[2:]) == (1,) and tuple(stored.shape) == (codes.shape[0], 1):
+        codes = codes[:, :, 0]  # as replace_mlps saves them
+    shape = tuple(codes.shape)
     is_exponent = layer.dtype(part) in ("uint8", "float8_e8m0fnu")
     if is_exponent and stored.shape[-1:] == (-(-shape[-1] // 32),) != (1,):
         raise ValueError(f"{stem}{part} has an exponent for each 32: MXFP8, which Tilewright lacks")
@@ -253,7 +255,7 @@ def _read_fp8(layer: _Layer) -> StoredWeight:
         input_scale = StoredScale(name, layer.tensors[name], False, INPUT_SCALE_ADVICE)
     return StoredWeight(
         f"{stem}weight and {stem}{part}",
-        layer["weight"],
+        codes,
         scales.reshape(scales_shape(shape, sides)),
         input_scale=input_scale,
         format="fp8",
@@ -424,7 +426,10 @@ def _read_transposed_int4(layer: _Layer) -> StoredWeight:
         packed = np.ascontiguousarray((codes[0::2] | codes[1::2] << 4).T)
     else:
         packed = np.ascontiguousarray(on_host(words).T).view(np.uint8)
-    zero_points = columns(zero_words).T + (scheme.packing == "gptq")
+    if scheme.zeros_borrow:
+        zero_points = columns(zero_words + np.int32(0x11111111)).T
+    else:
+        zero_points = columns(zero_words).T + (scheme.packing == "gptq")
     if scheme.is_symmetric and (zero_points == 8).all():
         zero_points = None
     return _int4_weight(

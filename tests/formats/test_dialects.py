@@ -64,6 +64,15 @@ def test_gptq(group, format, less, device, rng):
     check(q, stored.values)
 
 
+@pytest.mark.parametrize("format", ["gptq", "gptq_v2"])
+def test_gptqmodels_zero_point_of_0_borrows_from_the_next(format, rng):
+    stored, parts = gptq_layer(rng, less=0)
+    assert (stored.zero_points == 0).any()
+    parts["qzeros"] -= 0x11111111 * (format == "gptq")
+    meta = {"quantizer": ["optimum:1.24.0", "gptqmodel:2.2.0"]}
+    check(read(parts, GPTQ | {"checkpoint_format": format, "meta": meta}), stored.values)
+
+
 def test_symmetric_gptq_keeps_no_zero_points_unless_they_differ(rng):
     stored, parts = gptq_layer(rng)
     check(read(parts, GPTQ | {"sym": True}), stored.values)

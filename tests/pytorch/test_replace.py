@@ -133,21 +133,29 @@ def test_nvfp4_gives_the_outputs_of_the_rounded_weights(device, family):
 
 
 @torch.no_grad()
+@pytest.mark.parametrize("format", ["nvfp4", "fp8"])
 @pytest.mark.parametrize(
     ("family", "options"),
-    [("mixtral", {}), ("qwen3_moe", {"num_experts": 8, "moe_intermediate_size": 16})],
+    [
+        ("llama", {}),
+        ("mixtral", {}),
+        ("qwen3_moe", {"num_experts": 8, "moe_intermediate_size": 16}),
+    ],
 )
-def test_quantized_experts_survive_save_pretrained(tmp_path, family, options):
+def test_quantized_weights_survive_save_pretrained(tmp_path, family, options, format):
     files = pytest.importorskip("safetensors.torch")
     (model, ids), (other, _) = (tiny(family, "cpu", **options) for _ in range(2))
     kind = type(model)
     for each in (model, other):
-        assert len(twt.replace_mlps(each, quantize=True)) == 2
+        assert len(twt.replace_mlps(each, quantize=format)) == 2
     model.save_pretrained(tmp_path)
     other.load_state_dict(files.load_file(tmp_path / "model.safetensors"))
     assert_same(other(ids).logits, model(ids).logits)
-    with pytest.raises(RuntimeError, match="mismatch"):  # and does not make up random experts
+    with pytest.raises(RuntimeError, match="mismatch"):  # and does not take codes for weights
         kind.from_pretrained(tmp_path)
+    if family == "llama":
+        ours = tw.llm.Model.from_pretrained(tmp_path, device="cpu").logits(ids[0].tolist())
+        assert_near(torch.from_dlpack(ours), model(ids).logits[0], 1e-4)
 
 
 @torch.no_grad()

@@ -84,6 +84,14 @@ def _rename_mixtral_block(
             state[renamed] = state.pop(key)
 
 
+def _mark_fp8_codes(block: Block, state: dict[str, Tensor], prefix: str, *unused: object) -> None:
+    """They have the dense weights' names and shapes, so the original model would load them as
+    those, without their scales. With a last axis of 1 it fails, as it does on 4-bit codes."""
+    for name, _ in block.named_buffers():
+        if (codes := state[prefix + name]).dtype == torch.float8_e4m3fn:
+            state[prefix + name] = codes.unsqueeze(-1)
+
+
 def _explanation(left_alone: dict[str, list[str]]) -> str:
     reasons = [
         f"{names[0]}{f' (like {len(names) - 1} more)' * (len(names) > 1)} {reason}"
@@ -112,6 +120,8 @@ def _replacement(module: nn.Module, quantize: str | None) -> Block:
         if not name.startswith("_") and not hasattr(block, name):
             object.__setattr__(block, name, value)  # not as a submodule
     block.train(module.training)
+    if quantize == "fp8":
+        block.register_state_dict_post_hook(_mark_fp8_codes)
     return block
 
 

@@ -42,6 +42,13 @@ class StrictModule(nn.Module):
 class QuantizedModule(StrictModule):
     """Its buffers are parts of quantized weights. E4M3 becomes bytes until it is saved."""
 
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        for name in self._e4m3_buffers():  # replace_mlps gives FP8 codes a last axis of 1
+            held = getattr(self, name)
+            if prefix + name in state and state[prefix + name].shape == (*held.shape, 1):
+                state[prefix + name] = state[prefix + name].squeeze(-1)
+        super()._load_from_state_dict(state, prefix, *rest)
+
     def _e4m3_buffers(self) -> list[str]:
         raise NotImplementedError
 
