@@ -144,6 +144,39 @@ def test_modelopts_older_file_of_settings(tmp_path):
     assert_runs_as(tw.llm.Model.from_pretrained(tmp_path), on_the_host(LLAMA, dense))
 
 
+def test_a_checkpoint_that_quantizes_only_its_cache():
+    tensors = seeded_tensors(LLAMA)
+    scheme = {"quant_method": "compressed-tensors", "kv_cache_scheme": {"num_bits": 8}}
+    scale = {"model.layers.0.self_attn.k_scale": np.ones(1, np.float32)}
+    model = tw.llm.Model(LLAMA | {"quantization_config": scheme}, {**tensors, **scale})
+    assert_runs_as(model, on_the_host(LLAMA, tensors))
+
+
+def test_a_quantized_embedding_is_named():
+    tensors = dict(seeded_tensors(LLAMA))
+    _, parts = modelopt_fp8(tensors["model.embed_tokens.weight"])
+    tensors |= {f"model.embed_tokens.{part}": parts[part] for part in parts}
+    with pytest.raises(ValueError, match="model.embed_tokens is quantized; expected a dense"):
+        tw.llm.Model(LLAMA, tensors)
+
+
+@pytest.mark.parametrize("cause", ["adapter_config.json", "transformers_weights"])
+def test_weights_that_would_be_passed_over_are_named(cause, tmp_path, capsys):
+    tensors, is_adapter = seeded_tensors(LLAMA), cause.endswith(".json")
+    save_checkpoint(
+        tmp_path, LLAMA if is_adapter else LLAMA | {cause: "tuned.safetensors"}, tensors
+    )
+    if is_adapter:
+        (tmp_path / cause).write_text("{}")
+    for kind in (tw.llm.Model, tw.llm.GPT2Model):
+        with pytest.raises(ValueError, match=cause):
+            kind.from_pretrained(tmp_path)
+    assert cli.main(["quantize", str(tmp_path), str(tmp_path / "out")]) == 2
+    assert cause in capsys.readouterr().err
+    model = tw.llm.Model.from_pretrained(tmp_path / "model.safetensors")
+    assert_runs_as(model, on_the_host(LLAMA, tensors))
+
+
 def test_gpt_oss_as_it_is_published(tier):
     dense = seeded_tensors(GPT_OSS, "float16")
     stored = {name: tensor for name, tensor in dense.items() if tensor.ndim < 3}

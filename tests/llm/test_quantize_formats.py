@@ -1,6 +1,7 @@
 """`tilewright quantize` in each format and dialect, read by us and by transformers."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -66,7 +67,9 @@ def test_excluded_layers_stay_dense_and_are_listed(source, patterns, dense):
     file, config = convert(source, "--format=fp8", *(f"--exclude={p}" for p in patterns))
     kept = [layer for layer in LAYERS if f"{layer}.weight_scale" not in file]
     assert kept == [LAYERS[index] for index in dense]
-    assert set(config["ignore"]) == {*kept, "lm_head"}
+    patterns = [each[3:] for each in config["ignore"] if each.startswith("re:")]
+    assert {each for each in config["ignore"] if each[:3] != "re:"} == {*kept, "lm_head"}
+    assert [layer for layer in LAYERS if any(re.match(p, layer) for p in patterns)] == kept
 
 
 @pytest.mark.parametrize(
@@ -132,3 +135,39 @@ def test_it_says_which_dtype_transformers_needs(format, dtype, tmp_path, capsys)
     assert ('needs dtype="bfloat16"' in capsys.readouterr().out) == (dtype != "bfloat16")
     model = models.from_pretrained(tmp_path / "out", dtype="bfloat16")
     assert model(torch.arange(5)[None]).logits.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("family", "head", "part"),
+    [
+        ("gpt_neox", "CausalLM", ""),  # its head is embed_out in the file
+        ("phimoe", "CausalLM", ""),  # its router is gate
+        ("bert", "MaskedLM", ""),  # its tied head is in no file
+        ("llama", "CausalLM", "model"),  # its names lack their prefix
+    ],
+)
+def test_dense_layers_stay_so_under_the_names_of_transformers(family, head, part, tmp_path):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    pytest.importorskip("compressed_tensors")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "vocab_size": 50}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_local_experts": 2}
+    tied = {"tie_word_embeddings": True} if part else {}
+    models = getattr(transformers, f"AutoModelFor{head}")
+    dense = models.from_config(transformers.AutoConfig.for_model(family, **sizes, **tied)).eval()
+    dense.get_submodule(part).save_pretrained(tmp_path / "in")
+    convert(tmp_path / "in", "--format", "fp8", "--exclude", r"re:.*layers?\.0\.")
+    model, report = models.from_pretrained(tmp_path / "out", output_loading_info=True)
+    assert not any(report.values()), report
+    found, expected = (each(torch.arange(20)[None]).logits.detach() for each in (model, dense))
+    assert (found - expected).norm() < 0.05 * expected.norm()
+
+
+@pytest.mark.parametrize("format", ["fp8", "int4"])
+def test_it_warns_of_dense_experts_among_packed_ones(source, format, rng, capsys):
+    names = [f"model.layers.0.mlp.experts.0.{name}.weight" for name in ("w1", "w2")]
+    save_file(
+        {name: randn(rng, (32, 32), "bfloat16") for name in names}, source / "model.safetensors"
+    )
+    convert(source, "--format", format, "--exclude", "w2")
+    assert ("cannot load the dense experts" in capsys.readouterr().out) == (format == "int4")

@@ -15,6 +15,7 @@ Location: TypeAlias = str | os.PathLike[str]
 Json: TypeAlias = dict[str, Any]
 
 CONFIG = "config.json"
+ADAPTER_CONFIG = "adapter_config.json"
 GENERATION_CONFIG = "generation_config.json"
 MODELOPT_CONFIG = "hf_quant_config.json"
 WEIGHTS = "model.safetensors"
@@ -64,8 +65,29 @@ def config_file(found: Path) -> Path:
     """Of a folder, or beside weights. Any other file is taken for the config itself."""
     if found.is_dir():
         return found / CONFIG
-    is_weights = found.name.endswith((".safetensors", ".index.json"))
-    return found.with_name(CONFIG) if is_weights else found
+    return found.with_name(CONFIG) if _is_weights(found) else found
+
+
+def _is_weights(found: Path) -> bool:
+    return not found.is_dir() and found.name.endswith((".safetensors", ".index.json"))
+
+
+def refuse_other_weights(found: Path) -> None:
+    """Where transformers would run other weights than the usual ones, which the user has not
+    asked for by their file's name."""
+    if _is_weights(found):
+        return
+    config = config_file(found)
+    if (adapter := config.with_name(ADAPTER_CONFIG)).exists():
+        raise ValueError(
+            f"{adapter} describes an adapter, which would not be applied; merge it into the "
+            "weights, or give the path of the base model's safetensors file to do without it"
+        )
+    named = optional_json(config).get("transformers_weights")
+    if named not in (None, *WEIGHT_FILES):
+        raise ValueError(
+            f"{config} has transformers_weights {named!r}; give the path of that file itself"
+        )
 
 
 def read_index(path: Path) -> tuple[dict[str, str], dict[str, str]]:

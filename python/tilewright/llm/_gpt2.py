@@ -9,7 +9,15 @@ from typing import Any
 
 from tilewright._checkpoint_layout import Layout
 from tilewright.llm._config import Config
-from tilewright.llm._files import CONFIG, GENERATION_CONFIG, Location, config_file, resolve
+from tilewright.llm._files import (
+    ADAPTER_CONFIG,
+    CONFIG,
+    GENERATION_CONFIG,
+    Location,
+    config_file,
+    refuse_other_weights,
+    resolve,
+)
 from tilewright.llm._generation_config import GenerationConfig, generation_file, with_overrides
 from tilewright.llm._gpt2_config import GPT2Config, settings_of
 from tilewright.llm._loading import Loading
@@ -67,7 +75,8 @@ class GPT2Model(Model):
         generation_config: Mapping[str, Any] | None = None,
     ) -> GPT2Model:
         """As `Model.from_pretrained`."""
-        found = resolve(name_or_folder, (CONFIG, GENERATION_CONFIG))
+        found = resolve(name_or_folder, (CONFIG, GENERATION_CONFIG, ADAPTER_CONFIG))
+        refuse_other_weights(found)
         if (found / CONFIG).is_file():
             GPT2Config.from_pretrained(found)  # to refuse another model before fetching its weights
         tensors = load_safetensors(found.parent if found.name == CONFIG else name_or_folder)

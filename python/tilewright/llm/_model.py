@@ -14,12 +14,14 @@ from tilewright import _core
 from tilewright._checkpoint_layout import Layout
 from tilewright.llm._config import Config
 from tilewright.llm._files import (
+    ADAPTER_CONFIG,
     CONFIG,
     GENERATION_CONFIG,
     MODELOPT_CONFIG,
     Location,
     config_file,
     read_json,
+    refuse_other_weights,
     resolve,
 )
 from tilewright.llm._generation_config import GenerationConfig, generation_file, with_overrides
@@ -109,7 +111,9 @@ class Model:
                 copied, for a tensor that is missing, misshapen or would be left unused.
             MemoryError: Before any is copied, if they do not fit the device or the budget.
         """
-        found = resolve(name_or_folder, (CONFIG, GENERATION_CONFIG, MODELOPT_CONFIG))
+        files = CONFIG, GENERATION_CONFIG, MODELOPT_CONFIG, ADAPTER_CONFIG
+        found = resolve(name_or_folder, files)
+        refuse_other_weights(found)
         path = config_file(found)
         if not path.exists():
             load_safetensors(name_or_folder)  # a folder of pickles should hear about those

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,12 @@ from tilewright.llm import _side_files
 from tilewright.llm._files import (
     CONFIG,
     INDEX,
+    MODELOPT_CONFIG,
     WEIGHT_FILES,
     WEIGHTS,
     Location,
     read_json,
+    refuse_other_weights,
     require,
     resolve,
 )
@@ -28,7 +30,6 @@ from tilewright.llm._quantize_plan import Plan, sign_of_quantization
 from tilewright.llm._safetensors import load_safetensors
 from tilewright.llm._staging import check_target, staged
 
-_MODELOPT_CONFIG = "hf_quant_config.json"
 _LARGEST_VALUE = np.float32(6 * 448)  # the largest code times the largest block scale
 # A layer this much smaller than its group's largest would have only subnormal block scales.
 _SHARED_RANGE = 448 * 2**6
@@ -51,6 +52,7 @@ class Conversion:
         check_target(self.target, self._is_one_file)
 
         found = resolve(source, (CONFIG, *WEIGHT_FILES), patterns=_side_files.HUB_PATTERNS)
+        refuse_other_weights(found)
         self.tensors = load_safetensors(found)
         self._folder = self.tensors.path.parent
         self._config = read_json(path) if (path := self._folder / CONFIG).exists() else None
@@ -71,15 +73,7 @@ class Conversion:
         matrices = self.layers.values()
         self.encoding = encoding.fitted({each.values(self.tensors).shape[1] for each in matrices})
         if encoding.dialect == "compressed-tensors":
-            if any(each.is_transposed for each in matrices):
-                self.notes.append("transformers cannot load this: compressed-tensors has no Conv1D")
-            if format == "nvfp4" and any(".experts." in layer for layer in self.layers):
-                self.notes.append("transformers misreads the experts: it drops their global scales")
-            dtypes = {self.tensors.tensor_info(each.tensor).dtype for each in matrices}
-            if format in ("nvfp4", "mxfp4") and dtypes != {"bfloat16"}:
-                self.notes.append(
-                    'transformers needs dtype="bfloat16": compressed-tensors decodes to no other'
-                )
+            self.notes += self._limits_of_transformers()
         self._groups = plan.scale_groups()
         self._largest: dict[str, float] = {}
         self._layers_in: dict[str, list[str]] = {}
@@ -116,11 +110,23 @@ class Conversion:
             self._write_config(staging)
             return self._write_shards(staging, done)
 
+    def _limits_of_transformers(self) -> Iterator[str]:
+        format, matrices = self.encoding.format, self.layers.values()
+        if any(each.is_transposed for each in matrices):
+            yield "transformers cannot load this: compressed-tensors has no Conv1D"
+        if format == "nvfp4" and any(".experts." in layer for layer in self.layers):
+            yield "transformers misreads the experts: it drops their global scales"
+        if format != "fp8" and any(".experts." in layer for layer in self.dense_layers):
+            yield "transformers cannot load the dense experts: it takes all experts for packed ones"
+        dtypes = {self.tensors.tensor_info(each.tensor).dtype for each in matrices}
+        if format in ("nvfp4", "mxfp4") and dtypes != {"bfloat16"}:
+            yield 'transformers needs dtype="bfloat16": compressed-tensors decodes to no other'
+
     def _sign_of_quantization(self, is_folder: bool) -> str | None:
         if self._config and self._config.get("quantization_config"):
             return f"its {CONFIG} has a quantization_config"
-        if is_folder and (self._folder / _MODELOPT_CONFIG).exists():
-            return f"it has {_MODELOPT_CONFIG}"
+        if is_folder and (self._folder / MODELOPT_CONFIG).exists():
+            return f"it has {MODELOPT_CONFIG}"
         return sign_of_quantization(self.tensors)
 
     def _largest_magnitude(self, layer: str) -> float:
@@ -174,7 +180,8 @@ class Conversion:
             metadata.pop(untrue, None)
         if self.encoding.format == "int4" and (self._is_one_file or self._config is None):
             # No config.json will say what its words hold.
-            metadata[HEADER_CONFIG] = json.dumps(self.encoding.config(self.dense_layers))
+            scheme = self.encoding.config(self.layers, self.dense_layers)
+            metadata[HEADER_CONFIG] = json.dumps(scheme)
 
         path.touch()
         usual_mode = path.stat().st_mode
@@ -207,7 +214,7 @@ class Conversion:
         # compressed-tensors would take it for quantized even where tying is only the default.
         may_tie = self._config.get("tie_word_embeddings", self.encoding.dialect != "modelopt")
         is_tied = may_tie and "lm_head.weight" not in self.tensors
-        scheme = self.encoding.config(self.dense_layers + ["lm_head"] * bool(is_tied))
+        scheme = self.encoding.config(self.layers, self.dense_layers + ["lm_head"] * bool(is_tied))
         _write_json(folder / CONFIG, {**self._config, "quantization_config": scheme})
 
 

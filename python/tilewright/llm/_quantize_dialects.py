@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -17,6 +18,8 @@ DIALECTS = ("compressed-tensors", "modelopt")
 
 _GROUP_SIZES = (128, 64, 32)  # of INT4. Other loaders take no group that is cut short.
 _MODELOPT_ALGORITHMS = {"nvfp4": "W4A16_NVFP4", "fp8": "FP8_PER_CHANNEL_PER_TOKEN"}
+# transformers' names for heads and routers that a file names otherwise, or ties and leaves out.
+_LOADERS_OWN_LAYERS = ("lm_head", "decoder", "router")
 
 # For each format: compressed-tensors' name for it, and the settings of its weights.
 _COMPRESSED_TENSORS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -84,7 +87,7 @@ class Encoding(NamedTuple):
         scales = q.scales.view(ml_dtypes.float8_e4m3fn)
         return {names.packed: q.packed, BLOCK_SCALES: scales, names.global_scale: scale}
 
-    def config(self, ignore: list[str]) -> dict[str, Any]:
+    def config(self, quantized: Iterable[str], ignore: list[str]) -> dict[str, Any]:
         """The checkpoint's `quantization_config`. `ignore` names the layers that are dense."""
         if self.dialect == "modelopt":
             algorithm = _MODELOPT_ALGORITHMS[self.format]
@@ -105,5 +108,19 @@ class Encoding(NamedTuple):
             "format": name,
             "quantization_status": "compressed",
             "config_groups": {"group_0": scheme},
-            "ignore": ignore,
+            "ignore": ignore + _patterns_of([*ignore, *_LOADERS_OWN_LAYERS], quantized),
         }
+
+
+def _patterns_of(dense: Iterable[str], quantized: Iterable[str]) -> list[str]:
+    """transformers matches `ignore` with its modules, whose names often start otherwise than the
+    file's. So each dense layer also gets the shortest ending that no quantized one has."""
+
+    def endings(layer: str) -> list[tuple[str, ...]]:
+        parts = tuple(part for part in layer.split(".") if part != "model")  # which moves about
+        return [parts[start:] for start in reversed(range(len(parts)))]
+
+    taken = {ending for layer in quantized for ending in endings(layer)}
+    shortest = (next((each for each in endings(name) if each not in taken), ()) for name in dense)
+    joined = (r"\.(model\.)?".join(map(re.escape, ending)) for ending in shortest if ending)
+    return [rf"re:(.*\.)?{ending}$" for ending in dict.fromkeys(joined)]

@@ -118,6 +118,8 @@ class Stored:
 
     def embedding(self, table: str, head: Projection, tied: bool) -> tuple[str, Found | None]:
         """The table, and the head if that is stored apart."""
+        if prefix := self._quantized_prefix(table.removesuffix(".weight")):
+            raise ValueError(f"{self.source}: {prefix} is quantized; expected a dense embedding")
         if tied and not self.has(table) and self.has(f"{head.name}.weight"):
             return self.dense(f"{head.name}.weight", *head.stored_axes), None
         stored = self.dense(table, *head.stored_axes)
