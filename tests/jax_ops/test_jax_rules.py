@@ -214,3 +214,30 @@ def test_complete_qr_of_a_tall_matrix_has_the_derivative_of_its_reflectors(rng):
     got = jax.jit(lambda a: jax.jvp(lambda a: la.qr(a, "complete"), (a,), (da,))[1])(a)
     expected = difference(lambda a: tuple(np.linalg.qr(a, "complete")), [a], [da], 1e-4)
     assert_close(got, expected, 1e-7)
+
+
+@pytest.mark.parametrize("decades", [1.5, -3])
+def test_the_gradient_of_a_determinant_whose_partial_products_leave_the_range(decades):
+    w = np.logspace(-decades, decades, 128, dtype=np.float32)
+    np.testing.assert_allclose(jax.grad(la.det)(np.diag(w)), np.diag(1 / w), rtol=1e-4)
+
+
+@pytest.mark.parametrize("scale", [1e-15, 1e15])
+def test_the_gradient_of_pinv_at_a_scale_whose_cube_leaves_the_range(scale, rng):
+    a = rng.standard_normal((3, 2))
+    exact = jax.grad(lambda a: jnp.linalg.pinv(a).sum())(a)
+    found = jax.grad(lambda a: la.pinv(a).sum())(np.float32(a * scale))
+    assert_close(np.float64(found) * scale**2, exact, 1e-4)
+
+
+def test_a_negative_power_has_a_gradient_across_a_wide_spectrum():
+    found = jax.grad(lambda a: la.spd_power(a, -4).sum())(np.diag(np.float32([1e-2, 1e9])))
+    np.testing.assert_allclose(found, [[-4e10, -0.1], [-0.1, 0]], rtol=1e-5, atol=1e-30)
+
+
+@pytest.mark.parametrize("function", [la.det, lambda a: la.solve(a, a[:, :1] ** 2).sum()])
+def test_gradients_under_strict_promotion(function, rng):
+    a = spd(rng.standard_normal((3, 3)))
+    with jax.numpy_dtype_promotion("strict"):
+        found = jax.jit(jax.grad(function))(a)
+    assert_close(found, jax.grad(function)(a), 1e-12)

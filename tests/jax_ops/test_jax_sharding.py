@@ -105,6 +105,20 @@ def test_a_matrix_that_is_split_is_gathered_but_its_batch_is_not(mode, rng):
     assert_close(s, np.linalg.svdvals(a), 1e-13)
 
 
+@pytest.mark.parametrize("spec", [("x", None), (None, "x")])
+def test_a_matrix_that_is_split_has_a_gradient(spec, rng):
+    a = spd(rng.standard_normal((4, 4)))
+
+    def loss(a):
+        results = la.cholesky(a), la.eigvalsh(a), la.pinv(a), la.polar(a), la.lu_factor(a)
+        return sum(jnp.sin(x).sum() for x in floats((*results, la.lstsq(a, np.eye(4)))))
+
+    mesh = mesh_of(AxisType.Explicit, 2)
+    with jax.set_mesh(mesh):
+        found = jax.jit(jax.grad(loss))(put(a, mesh, *spec))
+    assert_close(found, jax.jit(jax.grad(loss))(a), 1e-12)
+
+
 def test_layers_split_by_columns_and_then_by_rows_need_one_sum(mode, rng):
     mesh = mesh_of(mode, 2, 2)
     values = x, w_up, w_down, bias = [

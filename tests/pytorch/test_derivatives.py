@@ -233,6 +233,13 @@ def test_a_derivative_holds_at_any_scale(device, function, degree, scale):
     assert_near(actual.double() * scale, expected, 1e-4)
 
 
+def test_a_negative_power_has_a_gradient_across_a_wide_spectrum(device):
+    w = torch.tensor([1e-2, 1e9], device=device)
+    found = torch.func.grad(lambda a: tw.linalg.spd_power(a, -4).sum())(w.diag())
+    expected = torch.tensor([[-4e10, -0.1], [-0.1, 0]], device=device)
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-30)
+
+
 def test_repeated_values_spoil_no_derivative_that_exists(device):
     a = 4 * torch.eye(3, device=device, dtype=torch.float64)
     change = randn(3, 3, device=device, dtype=torch.float64)

@@ -26,11 +26,20 @@ def test_qr_keeps_its_gradient(device):
         assert_near(ours, theirs, 1e-10)
 
 
-def test_an_item_whose_result_is_not_used_has_a_gradient_of_zero():
-    first, *others = items = matrices("cpu", grad=True)
-    tw.linalg.svd(items)[0].S.square().sum().backward()
+def test_each_item_has_the_gradient_that_it_would_have_alone():
+    first, unused, repeating = items = [randn(3, 3), torch.zeros(3, 3), torch.eye(3)]
+    results = tw.linalg.svd([item.requires_grad_() for item in items])
+    (results[0].U * results[0].S).square().sum().backward()
+    results[2].S.sum().backward()
     torch.testing.assert_close(first.grad, 2 * first)
-    assert not any(item.grad is not None and item.grad.any() for item in others)
+    torch.testing.assert_close(repeating.grad, torch.eye(3))
+    assert unused.grad is None
+
+
+def test_parameters_are_one_batch_when_no_gradient_is_taken():
+    with torch.no_grad():
+        first, _, third, _ = tw.linalg.polar(matrices("cpu", grad=True))
+    assert first.U.untyped_storage().data_ptr() == third.U.untyped_storage().data_ptr()
 
 
 def test_autocast_widens_each_item(device):

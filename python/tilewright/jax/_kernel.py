@@ -91,6 +91,10 @@ class Kernel:
         def adapted(primals: Any, tangents: Any, **params: Any) -> Any:
             given, _, options = self._split(params)
             nonzero = [None if isinstance(tangent, ad.Zero) else tangent for tangent in tangents]
+            avals = [jax.typeof(x) for x in primals]
+            if any(any(aval.sharding.spec) for aval in avals):
+                signature = self._signature(avals, params)
+                primals, nonzero = (_sharding.gathered(signature, x) for x in (primals, nonzero))
             with jax.numpy_rank_promotion("allow"):
                 results, changes = rule(
                     *self._spread(given, primals), *self._spread(given, nonzero), **options

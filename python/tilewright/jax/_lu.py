@@ -57,7 +57,7 @@ def _lu_solve_or_nan(lu: Array, pivots: Array, b: Array, **options: Any) -> Arra
     """As on a GPU. The CPU's kernel would raise, which fails all of a compiled function."""
     valid = pivots.clip(1, lu.shape[-1])
     x = _lu_solve_of_valid_pivots(lu, valid, b, **options)
-    return nan_where_failed(x, (valid != pivots).any(-1))
+    return nan_where_failed(x, (valid != pivots).any(-1).astype(pivots.dtype))
 
 
 solve.lower_as(_solve_or_nan)
@@ -158,7 +158,8 @@ def _det_jvp(a: Any, da: Any) -> Any:
     nudge = jnp.maximum(smallest * limits.eps, limits.tiny / limits.eps)
     lu += eye * as_row(jnp.where(is_zero, nudge, 0))
     is_swap = pivots != jnp.arange(1, a.shape[-1] + 1, dtype=pivots.dtype)
-    nudged = jnp.where(is_swap, -diagonal(lu), diagonal(lu)).prod(-1)
+    sign = jnp.where(is_swap, -1, 1).prod(-1).astype(a.dtype)
+    nudged = sign * det(jnp.triu(lu))  # a plain product could overflow on its way
     return det(a), nudged * (lu_solve(lu, pivots, eye, adjoint=True) * da).sum((-2, -1))
 
 

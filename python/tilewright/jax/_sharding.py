@@ -79,6 +79,21 @@ def sharded_as(x: Any, aval: Any) -> Any:
     return jax.sharding.reshard(x, NamedSharding(mesh, aval.sharding.spec))
 
 
+def gathered(signature: Signature, operands: Sequence[Any]) -> list[Any]:
+    """With explicit axes, whole along those that the call cannot split. Any may be None."""
+
+    def whole(value: Value, x: Any) -> Any:
+        sharding = jax.typeof(x).sharding
+        pairs = zip(value.labels, sharding.spec, strict=True)
+        spec = [entry if label in signature.splittable() else None for label, entry in pairs]
+        return jax.sharding.reshard(x, NamedSharding(sharding.mesh, PartitionSpec(*spec)))
+
+    return [
+        x if x is None or not any(jax.typeof(x).sharding.spec) else whole(value, x)
+        for value, x in zip(signature.operands, operands, strict=True)
+    ]
+
+
 def folded(x: Any, batch_axes: Sequence[int]) -> Any:
     """Matrices with those batch axes merged into their rows, and left as axes of one element."""
     rows = x.ndim - 2

@@ -128,7 +128,8 @@ def _divided_differences(w: Array, p: float, shift: float) -> Array:
     is_tie = bottom == top
     log = jnp.log1p(jnp.where(is_tie, -0.5, (bottom - top) / jnp.where(is_tie, 1, top)))
     log = jnp.where(bottom < top / 2, jnp.log(bottom / jnp.where(is_tie, 1, top)), log)
-    slope = top ** (p - 1) * jnp.where(is_tie, p, jnp.expm1(p * log) / jnp.expm1(log))
+    larger = top ** (p - 1) if p > 0 else -(bottom**p) / top  # of the two powers, over top
+    slope = larger * jnp.where(is_tie, abs(p), jnp.expm1(abs(p) * log) / jnp.expm1(log))
     share = jnp.where(is_cut, high / jnp.where(is_cut, high - low, 1), 1)
     return jnp.where(is_flat | (share == 0), 0, slope * share)
 
@@ -151,11 +152,14 @@ def _pinv_jvp(a: Any, da: Any, **options: Any) -> Any:
     if options["hermitian"]:
         a, da = jnp.tril(a) + jnp.tril(a, -1).mT, symmetric(da)
     is_wide = a.shape[-2] < a.shape[-1]
-    a, da, q = (x.mT if is_wide else x for x in (a, da, p))
+    # The transpose of these products has terms like p^3, which leave the range before the result.
+    scale = abs(lax.stop_gradient(p)).max((-2, -1), keepdims=True, initial=0)
+    scale = jnp.where(scale > 0, scale, 1)
+    a, da, q = (x.mT if is_wide else x for x in (a * scale, da * scale, p / scale))
     columns = times(q, times(q.mT, da.mT - times(da.mT, a, q)))
     rows = times(da.mT, q.mT, q)
     change = columns + rows - times(q, a, rows) - times(q, da, q)
-    return p, change.mT if is_wide else change
+    return p, scale * (change.mT if is_wide else change)
 
 
 @matrix_rank.jvp

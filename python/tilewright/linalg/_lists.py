@@ -54,9 +54,20 @@ def _place(item: Any, index: int) -> Hashable:
 
 
 def _kind(item: Any, index: int) -> Hashable:
-    if not _is_stackable(item):
+    if not _is_stackable(item) or _may_be_differentiated(item):
         return index
-    return tuple(item.shape), item.dtype, getattr(item, "requires_grad", False)
+    return tuple(item.shape), item.dtype
+
+
+def _may_be_differentiated(item: Any) -> bool:
+    """In a batch, autograd gives unused results gradients of zero, and 0 / 0 makes those NaN."""
+    if library_of(item) != "torch":
+        return False
+    import torch
+
+    from tilewright._torch_private import may_have_tangents
+
+    return bool(item.requires_grad and torch.is_grad_enabled()) or may_have_tangents()
 
 
 def _call_on_batches(
@@ -87,5 +98,5 @@ def _unstacked(array: Any, count: int) -> Sequence[Any]:
     if count == 1 or array.shape[0] == 0:
         return [array] * count  # QR's mode "r" has one empty Q for a whole batch
     if library_of(array) == "torch":
-        return list(array.unbind())  # whose backward pass is one stack
+        return list(array.unbind())  # in one call
     return [array[index] for index in range(count)]

@@ -65,7 +65,8 @@ def _divided_differences(w: Tensor, p: float, shift: float) -> Tensor:
     # In the logarithm of their ratio, close values lose no digits.
     equal = high == low
     log_ratio = torch.where(equal, 0.5, low / torch.where(equal, 1, high)).log()
-    slope = high ** (p - 1) * torch.where(equal, p, (p * log_ratio).expm1() / log_ratio.expm1())
+    larger = high ** (p - 1) if p > 0 else -(low**p) / high  # of the two powers, over high
+    slope = larger * torch.where(equal, abs(p), (abs(p) * log_ratio).expm1() / log_ratio.expm1())
     return torch.where(is_flat | (share_above_zero == 0), 0, slope * share_above_zero)
 
 
