@@ -97,9 +97,11 @@ def test_the_default_backend_keeps_our_layouts():
 
 def test_quantized_modules_compile(device):
     model = torch.nn.Sequential(twt.GatedMLP(32, 48), twt.MoE(32, 16, 4, 2))
-    model = model.to(device, torch.bfloat16)
+    # PyTorch 2.9 rounds a traced backward pass in other places, which 16 bits would show.
+    dtype = torch.float32 if torch.__version__ < "2.10" and device == "cpu" else torch.bfloat16
+    model = model.to(device, dtype)
     assert twt.replace_mlps(model, quantize=True) == ["0", "1.experts"]
-    x = randn(2, 5, 32, device=device, dtype=torch.bfloat16, grad=True)
+    x = randn(2, 5, 32, device=device, dtype=dtype, grad=True)
     result = compiled(model)(x)
     assert_same(result, model(x))
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (result, model(x))))
