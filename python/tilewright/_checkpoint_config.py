@@ -54,12 +54,17 @@ def schemes_of(config: Any) -> Schemes:
     return schemes
 
 
-def is_for_the_cache_alone(config: Any) -> bool:
-    """Whether all that it quantizes is a KV cache."""
+def leaves_weights_dense(config: Any) -> bool:
+    """As one for a KV cache or for pruning does. What else it has is refused, if we lack it."""
     settings = _settings_of(config)
-    others = "config_groups", "quant_algo", "transform_config", "sparsity_config"
-    has_cache = settings.get("kv_cache_scheme") or settings.get("kv_cache_quant_algo")
-    return bool(has_cache) and not any(map(settings.get, others))
+    if settings.get("kv_cache_quant_algo"):
+        return not settings.get("quant_algo")
+    if _word(settings.get("quant_method")) != "compressed-tensors":
+        return False
+    if any(group.get("weights") for group in _objects(settings, "config_groups")):
+        return False
+    _refuse_transforms_and_sparsity(settings)
+    return bool(settings.get("kv_cache_scheme")) or not _config_groups(settings)
 
 
 def check_config(config: Any) -> None:
@@ -173,10 +178,14 @@ def _is_merged(transforms: Any) -> bool:
     return not transforms or (bool(places) and places <= {"weight_input", "weight_output"})
 
 
+def _refuse_transforms_and_sparsity(settings: Mapping[str, Any]) -> None:
+    if not _is_merged(settings.get("transform_config") or {}):
+        _refuse(settings, "transform_config")
+    _choice(_object(settings, "sparsity_config"), "format", "dense", default="dense")
+
+
 def _compressed_tensors(group: Mapping[str, Any]) -> Scheme:
-    if not _is_merged(group.get("transform_config") or {}):
-        _refuse(group, "transform_config")
-    _choice(_object(group, "sparsity_config"), "format", "dense", default="dense")
+    _refuse_transforms_and_sparsity(group)
     weights = _object(group, "weights")
     _refuse(weights, "dynamic")
 
@@ -223,6 +232,7 @@ def _compressed_tensors(group: Mapping[str, Any]) -> Scheme:
 
 def _fp8(settings: Mapping[str, Any]) -> Scheme:
     _choice(settings, "fmt", "e4m3", default="e4m3")
+    _refuse(settings, "weight_scale_semantics")  # GPTQModel's, whose scales divide
     sides = settings.get("weight_block_size")
     sides = TENSOR if sides is None else _fp8_block("weight_block_size", sides)
     return Scheme("fp8", sides, fp8_activations=True)
@@ -231,6 +241,16 @@ def _fp8(settings: Mapping[str, Any]) -> Scheme:
 def _first_of(settings: Mapping[str, Any], *keys: str) -> str:
     """Of the names that a setting has had."""
     return next((key for key in keys if settings.get(key) is not None), keys[0])
+
+
+def _gptq_overrides(settings: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """`dynamic` gives some layers other settings. Those that it leaves dense have none."""
+    dynamic = settings.get("dynamic")
+    overrides = dynamic.values() if isinstance(dynamic, Mapping) else ()
+    return [
+        settings,
+        *({**settings, **own} for own in overrides if own and isinstance(own, Mapping)),
+    ]
 
 
 def _gptq(settings: Mapping[str, Any]) -> Scheme:
@@ -264,6 +284,6 @@ _METHODS: dict[
     "compressed-tensors": (_config_groups, _compressed_tensors),
     "fp8": (_whole, _fp8),
     "mxfp4": (_whole, lambda settings: Scheme("mxfp4")),
-    "gptq": (_whole, _gptq),
+    "gptq": (_gptq_overrides, _gptq),
     "awq": (_whole, _awq),
 }

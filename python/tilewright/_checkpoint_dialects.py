@@ -205,6 +205,11 @@ def _reader_of(layer: _Layer) -> Callable[[_Layer], StoredWeight] | None:
             f"{layer.stem}weight is {codes}, with no {layer.stem}{BLOCK_SCALES} beside it; "
             "expected a quantized layer"
         )
+    if codes in _FLOATS and formats and "nvfp4" not in formats:
+        raise ValueError(
+            f"{layer.stem}weight is {codes} beside its scales; expected codes, so save the model "
+            "compressed"
+        )
     return _read_fp8 if is_fp8 else None
 
 
@@ -402,8 +407,8 @@ def _read_transposed_int4(layer: _Layer) -> StoredWeight:
     import numpy as np
 
     meaning = "whether it is GPTQ's or AWQ's, its bits, or how its zero points are stored"
-    (scheme,) = layer.candidates("qweight", "int4", "gptq", "gptq_v2", "awq", unsaid=meaning)
-    is_awq = scheme.packing == "awq"
+    schemes = layer.candidates("qweight", "int4", "gptq", "gptq_v2", "awq", unsaid=meaning)
+    is_awq = schemes[0].packing == "awq"
     layer.has_only("qweight", "qzeros", "scales", "g_idx")
     words, scales = layer.array("qweight", "int32"), layer.array("scales", *_FLOATS)
     if len(words.shape) != 2:
@@ -411,7 +416,7 @@ def _read_transposed_int4(layer: _Layer) -> StoredWeight:
     k, n = (words.shape[0], 8 * words.shape[1]) if is_awq else (8 * words.shape[0], words.shape[1])
     if k % 8:
         raise layer.misshapen("qweight", "[K, N / 8], where K is a multiple of 8")
-    layer.fitting("scales", [scheme], lambda sides: [scales_shape((n, k), sides)[::-1]])
+    scheme = layer.fitting("scales", schemes, lambda sides: [scales_shape((n, k), sides)[::-1]])
     sides = _int4_block(layer, scheme, "g_idx", k)
     zero_words = on_host(layer.array("qzeros", "int32"))
     if zero_words.shape != (expected := (scales.shape[0], -(-n // 8))):

@@ -241,3 +241,14 @@ def test_gradients_under_strict_promotion(function, rng):
     with jax.numpy_dtype_promotion("strict"):
         found = jax.jit(jax.grad(function))(a)
     assert_close(found, jax.grad(function)(a), 1e-12)
+
+
+@pytest.mark.parametrize("transform", [lambda function: function, jax.jit])
+def test_each_item_of_a_list_has_the_gradient_that_it_would_have_alone(transform, rng):
+    def loss(items):
+        first, repeating = la.eigh(items)
+        return first.eigenvectors[0, 0] ** 2 + repeating.eigenvalues.sum()
+
+    a = spd(rng.standard_normal((3, 3)))
+    found = jax.grad(transform(loss))([a, np.eye(3)])
+    assert_close(found, [jax.grad(lambda a: la.eigh(a)[1][0, 0] ** 2)(a), np.eye(3)], 1e-12)

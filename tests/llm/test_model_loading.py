@@ -144,9 +144,42 @@ def test_modelopts_older_file_of_settings(tmp_path):
     assert_runs_as(tw.llm.Model.from_pretrained(tmp_path), on_the_host(LLAMA, dense))
 
 
-def test_a_checkpoint_that_quantizes_only_its_cache():
-    tensors = seeded_tensors(LLAMA)
-    scheme = {"quant_method": "compressed-tensors", "kv_cache_scheme": {"num_bits": 8}}
+def test_gptqs_own_file_of_settings_with_some_for_a_few_layers(tmp_path):
+    stored, dense = published(seeded_tensors(LLAMA), gptq)
+    save_checkpoint(tmp_path, LLAMA, stored)
+    settings = {
+        "bits": 4,
+        "group_size": 128,
+        "dynamic": {"-:v_proj": {}, "+:.*": {"group_size": 32}},
+    }
+    (tmp_path / "quantize_config.json").write_text(json.dumps(settings))
+    assert_runs_as(tw.llm.Model.from_pretrained(tmp_path), on_the_host(LLAMA, dense))
+
+
+@pytest.mark.parametrize(
+    ("scheme", "cause"),
+    [
+        ({"quant_method": "fp8", "weight_scale_semantics": "inverse"}, "weight_scale_semantics"),
+        (
+            {"quant_method": "gptq", "bits": 4, "group_size": 32, "dynamic": {"": {"bits": 8}}},
+            "bits 8",
+        ),
+        (
+            {"quant_method": "compressed-tensors", "sparsity_config": {"format": "sparse-bitmask"}},
+            "sparse-bitmask",
+        ),
+    ],
+)
+def test_a_setting_that_changes_the_weights_is_named(scheme, cause):
+    with pytest.raises(ValueError, match=cause):
+        tw.llm.Model(LLAMA | {"quantization_config": scheme}, {})
+
+
+@pytest.mark.parametrize(
+    "settings", [{"kv_cache_scheme": {"num_bits": 8}}, {"sparsity_config": {"format": "dense"}}]
+)
+def test_a_config_that_leaves_the_weights_dense(settings):
+    tensors, scheme = seeded_tensors(LLAMA), {"quant_method": "compressed-tensors", **settings}
     scale = {"model.layers.0.self_attn.k_scale": np.ones(1, np.float32)}
     model = tw.llm.Model(LLAMA | {"quantization_config": scheme}, {**tensors, **scale})
     assert_runs_as(model, on_the_host(LLAMA, tensors))

@@ -159,6 +159,30 @@ def test_quantized_weights_survive_save_pretrained(tmp_path, family, options, fo
 
 
 @torch.no_grad()
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_loaders_that_bypass_load_state_dict_keep_the_scales(tmp_path, family):
+    accelerate = pytest.importorskip("accelerate")
+    (model, ids), (other, _) = (tiny(family, "cpu") for _ in range(2))
+    for each in (model, other):
+        twt.replace_mlps(each, quantize=True)
+    state, expected = model.state_dict(), model(ids).logits
+    assert_same(torch.func.functional_call(other, state, ids).logits, expected)
+    model.save_pretrained(tmp_path)
+    accelerate.load_checkpoint_in_model(other, f"{tmp_path}/model.safetensors", {"": "cpu"})
+    assert_same(other(ids).logits, expected)
+    other.load_state_dict(state)
+    assert_same(other(ids).logits, expected)
+
+
+def test_an_fp8_block_saves_whatever_was_added_to_it():
+    model, _ = tiny("llama", "cpu")
+    twt.replace_mlps(model, quantize="fp8")
+    keys = model.state_dict().keys()
+    model.model.layers[0].mlp.register_buffer("scratch", torch.ones(1), persistent=False)
+    assert model.state_dict().keys() == keys
+
+
+@torch.no_grad()
 def test_quantized_experts_load_under_the_names_of_mixtrals_files():
     (model, ids), (other, _) = (tiny("mixtral", "cpu") for _ in range(2))
     for each in (model, other):

@@ -41,7 +41,7 @@ def test_reasoning_is_kept_apart_from_the_answer(tmp_path):
     )
     model = SimpleNamespace(_engine=None)
     request = SimpleNamespace(finish_reason="length", tokens=lambda first: ids, check=lambda: None)
-    choice = Choice(ServedModel(model, tokenizer), request, None, ["Hm", "?!"], ())
+    choice = Choice(ServedModel(model, tokenizer), request, None, ["Hm", "?!", *marks], ())
     assert choice.read() == {"reasoning_content": "Hm.", "content": "Où?"}
 
     request.tokens = lambda first: tokenizer.encode("<|channel|>analysis<|message|>Où")[:-1]
@@ -57,6 +57,9 @@ def test_reasoning_is_kept_apart_from_the_answer(tmp_path):
         ("<|system|>", "abc", "stop"),
         ("<|user|>x", "abcd", "length"),
         ("d<|end|>", "abcd", "length"),
+        ("<|user|>x bc", "a", "stop"),
+        ("<|user|> bx", "ab", "stop"),
+        ("d<|end|> cd", "ab", "stop"),
     ],
 )
 def test_a_stop_may_hold_special_tokens(tmp_path, stop, text, reason):
@@ -64,7 +67,9 @@ def test_a_stop_may_hold_special_tokens(tmp_path, stop, text, reason):
     ids = tokenizer.encode("ab<|user|>c<|system|>d")
     request = SimpleNamespace(finish_reason="length", tokens=lambda first: ids, id=0)
     request.check = request.cancel = lambda: None
-    choice = Choice(ServedModel(SimpleNamespace(_engine=None), tokenizer), request, [], [stop], ())
+    choice = Choice(
+        ServedModel(SimpleNamespace(_engine=None), tokenizer), request, [], stop.split(), ()
+    )
     assert (choice.read(), choice.finish_reason) == ({"content": text}, reason)
 
 

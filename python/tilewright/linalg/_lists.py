@@ -22,6 +22,32 @@ def call_on_each(
         found = getattr(kernels, name)(a, *options)
         return result(*found) if result else found
 
+    def on_each(items: Sequence[Any]) -> list[Any]:
+        return _call_on_list(name, items, options, result)
+
+    if a and all(library_of(item) == "jax" for item in a):
+        return _differentiated_apart(on_each)(list(a))
+    return on_each(a)
+
+
+def _differentiated_apart(on_each: Callable[[Sequence[Any]], list[Any]]) -> Any:
+    """As `_may_be_differentiated` does for PyTorch. A tracer cannot tell whether it will be."""
+    import jax
+
+    def tangents_apart(primals: Any, tangents: Any) -> Any:
+        pairs = [
+            jax.jvp(on_each, ([x],), ([dx],)) for x, dx in zip(*primals, *tangents, strict=True)
+        ]
+        return [y for (y,), _ in pairs], [dy for _, (dy,) in pairs]
+
+    together = jax.custom_jvp(on_each)
+    together.defjvp(tangents_apart)
+    return together
+
+
+def _call_on_list(
+    name: str, a: Sequence[Any], options: tuple[object, ...], result: Callable[..., Any] | None
+) -> list[Any]:
     results: list[Any] = [None] * len(a)
     for indices in _grouped(a, range(len(a)), _place):
         batches = _grouped(a, indices, _kind)

@@ -18,6 +18,12 @@ CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 GENERATION_CONFIG = "generation_config.json"
 MODELOPT_CONFIG = "hf_quant_config.json"
+#: Where some tools keep a quantization_config, and what it then leaves unsaid.
+QUANTIZATION_FILES: dict[str, dict[str, str]] = {
+    MODELOPT_CONFIG: {},
+    "quantize_config.json": {"quant_method": "gptq"},
+    "quant_config.json": {"quant_method": "awq"},
+}
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 WEIGHT_FILES = (WEIGHTS, INDEX)

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
 import tilewright as tw
-from tilewright._checkpoint_config import Schemes, check_config, is_for_the_cache_alone, schemes_of
+from tilewright._checkpoint_config import Schemes, check_config, leaves_weights_dense, schemes_of
 from tilewright._checkpoint_layout import Layout
 from tilewright._formats import FORMATS
 from tilewright.llm._config import Config
@@ -132,9 +132,11 @@ class Loading:
             each.section("quantization_config") for each in (self.config, self.family.config)
         )
         settings = next((section.values for section in sections if section.values), None)
-        if settings is None or is_for_the_cache_alone(settings):
+        if settings is None:
             return None
         try:
+            if leaves_weights_dense(settings):
+                return None
             check_config(settings)
         except ValueError as error:
             raise ValueError(f"{self.config.source}: in quantization_config, {error}") from None

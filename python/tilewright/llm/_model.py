@@ -17,7 +17,7 @@ from tilewright.llm._files import (
     ADAPTER_CONFIG,
     CONFIG,
     GENERATION_CONFIG,
-    MODELOPT_CONFIG,
+    QUANTIZATION_FILES,
     Location,
     config_file,
     read_json,
@@ -111,7 +111,7 @@ class Model:
                 copied, for a tensor that is missing, misshapen or would be left unused.
             MemoryError: Before any is copied, if they do not fit the device or the budget.
         """
-        files = CONFIG, GENERATION_CONFIG, MODELOPT_CONFIG, ADAPTER_CONFIG
+        files = CONFIG, GENERATION_CONFIG, ADAPTER_CONFIG, *QUANTIZATION_FILES
         found = resolve(name_or_folder, files)
         refuse_other_weights(found)
         path = config_file(found)
@@ -119,8 +119,9 @@ class Model:
             load_safetensors(name_or_folder)  # a folder of pickles should hear about those
         model = cls.__new__(cls)
         model.config = read_json(path)
-        if not model.config.get("quantization_config") and path.with_name(MODELOPT_CONFIG).exists():
-            model.config["quantization_config"] = read_json(path.with_name(MODELOPT_CONFIG))
+        for name, unsaid in QUANTIZATION_FILES.items():
+            if not model.config.get("quantization_config") and path.with_name(name).exists():
+                model.config["quantization_config"] = unsaid | read_json(path.with_name(name))
         config = Config(model.config, str(path))
         options = (dtype, device, quantize, quantize_activations, layout, cache_tokens)
         loading = Loading("Model", config, family_of(config), *options)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from tilewright import _core
 from tilewright.llm._channels import Channels
@@ -40,13 +41,34 @@ class StopStrings:
         return text[:safe]
 
 
-def _marks_for(
-    special_tokens: Mapping[int | None, str], stops: Sequence[str]
-) -> dict[int | None, str]:
-    """A special token has no text in an answer, so a surrogate stands for one that a stop holds."""
-    joined = "\0".join(stops)
-    named = [id for id, text in special_tokens.items() if text in joined] if stops else []
-    return {id: chr(code) for code, id in enumerate(named, 0xD800)}
+class Stops:
+    """A request's stop strings. A special token has no text in an answer, so a stop that holds one
+    is sought first, with a surrogate in the token's place."""
+
+    def __init__(self, stops: Sequence[str], special_tokens: Mapping[Any, str]) -> None:
+        joined = "\0".join(stops)
+        named = [id for id, text in special_tokens.items() if text in joined] if stops else []
+        #: What to feed for a special token, by its id.
+        self.marks = {id: chr(code) for code, id in enumerate(named, 0xD800)}
+        self._unmark = dict.fromkeys(map(ord, self.marks.values()))
+        marked = [*stops]
+        for id, mark in self.marks.items():
+            marked = [stop.replace(special_tokens[id], mark) for stop in marked]
+        self._marked = StopStrings([stop for stop in marked if stop not in stops])
+        self._plain = StopStrings(stops)
+
+    @property
+    def found(self) -> bool:
+        return self._marked.found or self._plain.found
+
+    def feed(self, piece: str) -> str:
+        return self._plain.feed(self._marked.feed(piece).translate(self._unmark))
+
+    def finish(self) -> str:
+        """What was held back, and has turned out to be no stop."""
+        if self._plain.found:
+            return ""
+        return self._plain.feed(self._marked.held.translate(self._unmark)) + self._plain.held
 
 
 class Choice:
@@ -64,8 +86,7 @@ class Choice:
         self.finish_reason: str | None = None
         self._served, self._stop_ids = served, stop_ids
         self._text = TextStream(served.tokenizer, prompt or [])
-        self._marks = _marks_for(served.special_tokens, stops)
-        self._stops = StopStrings([*stops, *(self._marked(stop) for stop in stops if self._marks)])
+        self._stops = Stops(stops, served.special_tokens)
         self._channels = Channels(served.tokenizer) if prompt is None else None
 
     def read(self) -> Delta:
@@ -77,30 +98,27 @@ class Choice:
             if id in self._stop_ids or not self._served.printable([id]):
                 continue
             is_text = self._channels is None or self._channels.is_text(id)
-            if id in self._marks:
-                self._add(delta, self._marks[id])
-            elif is_text and id not in self._served.special_tokens:
+            if is_text and id not in self._served.special_tokens:
                 self._add(delta, self._text.push(id))
+            elif is_text and id in self._stops.marks and not self._is_reasoning():
+                self._add(delta, self._stops.marks[id])
             if self._stops.found:
                 break
         if ended and not self._stops.found:
             self._check()
             self._add(delta, self._text.finish())
-            if self._stops.held:
-                delta[CONTENT] = delta.get(CONTENT, "") + self._stops.held
+        if (ended or self._stops.found) and (held := self._stops.finish()):
+            delta[CONTENT] = delta.get(CONTENT, "") + held
         self.finish_reason = "stop" if self._stops.found else ended
         if self._stops.found:
             self._served.pump.cancel(self.request)
-        unmark = dict.fromkeys(map(ord, self._marks.values()))
-        return {field: shown for field in delta if (shown := delta[field].translate(unmark))}
+        return delta
 
-    def _marked(self, stop: str) -> str:
-        for id, mark in self._marks.items():
-            stop = stop.replace(self._served.special_tokens[id], mark)
-        return stop
+    def _is_reasoning(self) -> bool:
+        return bool(self._channels and self._channels.is_reasoning)
 
     def _add(self, delta: Delta, text: str) -> None:
-        field = REASONING if self._channels and self._channels.is_reasoning else CONTENT
+        field = REASONING if self._is_reasoning() else CONTENT
         if text := self._stops.feed(text) if field == CONTENT else text:
             delta[field] = delta.get(field, "") + text
 

@@ -87,9 +87,9 @@ def _rename_mixtral_block(
 def _mark_fp8_codes(block: Block, state: dict[str, Tensor], prefix: str, *unused: object) -> None:
     """They have the dense weights' names and shapes, so the original model would load them as
     those, without their scales. With a last axis of 1 it fails, as it does on 4-bit codes."""
-    for name, _ in block.named_buffers():
-        if (codes := state[prefix + name]).dtype == torch.float8_e4m3fn:
-            state[prefix + name] = codes.unsqueeze(-1)
+    for key, codes in state.items():
+        if key.startswith(prefix) and getattr(codes, "dtype", None) == torch.float8_e4m3fn:
+            state[key] = codes.unsqueeze(-1)
 
 
 def _explanation(left_alone: dict[str, list[str]]) -> str:
