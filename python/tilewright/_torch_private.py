@@ -74,6 +74,12 @@ def below_vmap() -> Any:
     return torch._C._ExcludeDispatchKeyGuard(key_set("FuncTorchBatched"))
 
 
+def has_symbolic_sizes(tensor: Any) -> bool:
+    if not torch.compiler.is_compiling():
+        return False
+    return not all(torch.fx.experimental.symbolic_shapes.has_static_value(n) for n in tensor.shape)
+
+
 def may_have_tangents() -> bool:
     return bool(torch.autograd.forward_ad._current_level >= 0 or in_func_transform())
 

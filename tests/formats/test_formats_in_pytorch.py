@@ -131,3 +131,15 @@ def test_replace_mlps(format, device):
             assert_near(ours(x), theirs(x.double()))
     with pytest.raises(ValueError, match="replace_mlps: format is 'int8'"):
         twt.replace_mlps(model, quantize="int8")
+
+
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4", "fp8", "int4"])
+def test_vmap_loops_over_quantized_operands(format):
+    x, weights = torch.randn(3, 4, 32), torch.randn(3, 8, 32)
+
+    def function(x, weight):
+        q = tw.quantize(weight, format)
+        return tw.linear(x, q), tw.dequantize(q)
+
+    looped = [torch.stack(each) for each in zip(*map(function, x, weights), strict=True)]
+    torch.testing.assert_close(list(torch.vmap(function)(x, weights)), looped, rtol=0, atol=0)

@@ -54,6 +54,14 @@ def test_a_list_compiles_into_one_graph(device):
     assert_same(compiled(lambda a: tw.linalg.svd(a, False))(items), tw.linalg.svd(items, False))
 
 
+def test_one_graph_serves_lists_of_any_sizes():
+    function = compiled(lambda a: tw.linalg.svd(a, False), dynamic=True)
+    for more in (0, 3):
+        items = matrices("cpu", ((6 + more, 4), (9, 5 + more)))
+        with torch.compiler.set_stance("fail_on_recompile" if more else "default"):
+            assert_same(function(items), tw.linalg.svd(items, False))
+
+
 @pytest.mark.gpu
 def test_scratch_is_pytorchs_and_its_graphs_capture_the_side_streams():
     shapes = [(n, n) for n in (40, 3, 130, 40, 17, 70, 400)]

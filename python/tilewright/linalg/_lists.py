@@ -31,7 +31,7 @@ def call_on_each(
 
 
 def _differentiated_apart(on_each: Callable[[Sequence[Any]], list[Any]]) -> Any:
-    """As `_may_be_differentiated` does for PyTorch. A tracer cannot tell whether it will be."""
+    """As `_stays_apart` does for PyTorch. A tracer cannot tell whether it will be."""
     import jax
 
     def tangents_apart(primals: Any, tangents: Any) -> Any:
@@ -80,20 +80,20 @@ def _place(item: Any, index: int) -> Hashable:
 
 
 def _kind(item: Any, index: int) -> Hashable:
-    if not _is_stackable(item) or _may_be_differentiated(item):
+    if not _is_stackable(item) or (library_of(item) == "torch" and _stays_apart(item)):
         return index
-    return tuple(item.shape), item.dtype
+    return tuple(item.shape), item.dtype, getattr(item, "placements", None)  # a DTensor's
 
 
-def _may_be_differentiated(item: Any) -> bool:
-    """In a batch, autograd gives unused results gradients of zero, and 0 / 0 makes those NaN."""
-    if library_of(item) != "torch":
-        return False
+def _stays_apart(tensor: Any) -> bool:
+    """In a batch, autograd gives unused results gradients of zero, and 0 / 0 makes those NaN. And
+    to compare symbolic sizes would fix them."""
     import torch
 
-    from tilewright._torch_private import may_have_tangents
+    from tilewright._torch_private import has_symbolic_sizes, may_have_tangents
 
-    return bool(item.requires_grad and torch.is_grad_enabled()) or may_have_tangents()
+    needs_gradient = tensor.requires_grad and torch.is_grad_enabled()
+    return needs_gradient or may_have_tangents() or has_symbolic_sizes(tensor)
 
 
 def _call_on_batches(

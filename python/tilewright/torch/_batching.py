@@ -10,11 +10,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from tilewright import _table, _torch_private
 from tilewright._axes import Axes, Term
-from tilewright.torch import _linalg  # noqa: F401  (it defines ops)
+from tilewright.torch import _grouped, _linalg  # noqa: F401  (they define ops)
 from tilewright.torch._activations import activated
 from tilewright.torch._dense import gated_forward_op, linear_op, matmul_op
 from tilewright.torch._derivative import total
@@ -97,6 +98,26 @@ def _run_mapped(op: Op, kind: type[_Vmap | _LegacyVmap], *args: Any) -> Any:
         return vmap.wrap(x, 0), vmap.wrap(info.reshape(len(x), *named["a"].shape[:-2]), 0)
     each = zip(results, axes.results, strict=True)
     return tuple(vmap.wrap(result, 0) if term.batched else result for result, term in each)
+
+
+def _run_in_a_loop(op: Op, *args: Any) -> Any:
+    """PyTorch's own loop does not look into a list, which a quantized operand's scales are."""
+    lists = [value if isinstance(value, list) else [value] for value in args]
+    vmap = _Vmap({str(id(x)): x for items in lists for x in items if isinstance(x, Tensor)})
+
+    def item(value: Any, index: int) -> Any:
+        if isinstance(value, list):
+            return [item(each, index) for each in value]
+        return vmap.stacks[key][index] if (key := str(id(value))) in vmap.stacks else value
+
+    with vmap.below():
+        if not vmap.stacks:
+            return op.overload(*args)
+        count = len(next(iter(vmap.stacks.values())))
+        results = [op.overload(*item([*args], index)) for index in range(count)]
+        if isinstance(results[0], Tensor):
+            return vmap.wrap(torch.stack(results), 0)
+        return tuple(vmap.wrap(torch.stack(each), 0) for each in zip(*results, strict=True))
 
 
 def _batch_rank(named: dict[str, Any], terms: dict[str, Term]) -> int:
@@ -228,3 +249,6 @@ _INTERNAL = (
 for _name in ("matmul", *_UNFUSED, *_LINALG, *_INTERNAL):
     for _kind in (_Vmap, _LegacyVmap):
         OPS[_name].register(_kind.key, functools.partial(_run_mapped, OPS[_name], _kind))
+for _op in OPS.values():
+    if _op.has_scales and _op.result_count:
+        _op.register(_Vmap.key, functools.partial(_run_in_a_loop, _op))

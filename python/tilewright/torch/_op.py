@@ -56,11 +56,11 @@ class Op:
         self.operands = [
             a.name for a in parsed.arguments if str(a.type) in ("Tensor", "Optional[Tensor]")
         ]
-        self._result_count = len(parsed.returns)
-        self._has_scales = any(name.endswith(SCALES) for name in self.names)
+        self.result_count = len(parsed.returns)
+        self.has_scales = any(name.endswith(SCALES) for name in self.names)
         self._kernel, self._axes, self._fake = kernel, axes, fake
         self._autocast, self._refuses_gradients = autocast, refuses_gradients
-        self.is_shardable = axes is not None and not self._has_scales
+        self.is_shardable = axes is not None and not self.has_scales
 
         torch.library.register_fake(self.overload, self._run_fake, lib=_library)
         self.register("CompositeExplicitAutograd", self._run_kernel)
@@ -118,7 +118,7 @@ class Op:
         return unflattened(dict(zip(self.names, self.complete(args), strict=True)))
 
     def _run_kernel(self, *args: Any) -> Any:
-        if self._has_scales:
+        if self.has_scales:
             return self._kernel(*self.named(args).values())
         return self._kernel(*self.complete(args))
 
@@ -168,14 +168,14 @@ class Op:
         if not (needs_gradient or duals):
             return below_autograd()
         derivative = DERIVATIVES.get(self.name)
-        if self._has_scales:  # which have no derivatives
+        if self.has_scales:  # which have no derivatives
             wanted = duals + [name for name, tensor in self._tensors(args) if tensor.requires_grad]
             derivative = None if any(name.endswith(SCALES) for name in wanted) else derivative
         if derivative and derivative.covers(args):
             results = derivative.record(self.complete(args), bool(duals))
             if isinstance(results, Tensor):
                 return results
-            return results[0] if self._result_count == 1 else results[: self._result_count]
+            return results[0] if self.result_count == 1 else results[: self.result_count]
         if duals:
             raise RuntimeError(
                 f"{self.name}: {duals[0]} has a forward-mode tangent, which this op does not "
