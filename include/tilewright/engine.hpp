@@ -126,7 +126,7 @@ class TW_API Request {
   Request(std::shared_ptr<engine::Service> service, std::shared_ptr<engine::Ticket> ticket);
   ~Request();
   Request(Request&&) noexcept = default;
-  Request& operator=(Request&&) = delete;
+  Request& operator=(Request&& other) noexcept;
 
   std::uint64_t id() const;
 

@@ -96,6 +96,11 @@ TW_API void lstsq(const TensorView& a, const TensorView& b, const TensorView& ou
                   StreamRef stream = {});
 TW_API void lstsq(const TensorView& a, const TensorView& b, const TensorView& out,
                   const LstsqOptions& options, StreamRef stream);
+template <class = void>  // so that a fourth argument of {} is the stream
+void lstsq(const TensorView& a, const TensorView& b, const TensorView& out,
+           const LstsqOptions& options) {
+  lstsq(a, b, out, options, {});
+}
 
 // From here on, a matrix that holds a NaN or an infinity gives NaN in every floating result.
 

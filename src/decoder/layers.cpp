@@ -52,12 +52,16 @@ class LayerInput {
   std::optional<QuantizedView> fp8_;
 };
 
+bool are_stored_alike(const LinearWeights& gate, const LinearWeights& up) {
+  return have_one_scheme(Input("linear", "w_gate", gate.weight).scales(),
+                         Input("linear", "w_up", up.weight).scales());
+}
+
 void project_gated(LayerInput& x, const LinearWeights& gate, const LinearWeights& up,
                    const TensorView& out, Activation activation, Staging& staging) {
   const StreamRef stream = staging.call().stream();
-  const bool is_one_product = !gate.bias && !up.bias && gate.fp8_input == up.fp8_input &&
-                              have_one_scheme(Input("linear", "w_gate", gate.weight).scales(),
-                                              Input("linear", "w_up", up.weight).scales());
+  const bool is_one_product =
+      !gate.bias && !up.bias && gate.fp8_input == up.fp8_input && are_stored_alike(gate, up);
   if (is_one_product) {
     return gated_linear(x.operand_for(gate), gate.weight, up.weight, out, activation, {}, stream);
   }
@@ -117,6 +121,13 @@ void project(const TensorView& x, std::span<const LinearWeights> layers, const T
     part.data =
         static_cast<std::byte*>(part.data) + part.shape[1] * out.strides[1] * size_of(out.dtype);
   }
+}
+
+void check_expert_formats(std::string_view op, std::string_view name,
+                          const ExpertWeights& experts) {
+  if (are_stored_alike(experts.gate, experts.up)) return;
+  throw TypeError(concat(op, ": ", name, "gate and up are quantized differently; expected both ",
+                         "to have one format, block and kind of scales, or to be dense"));
 }
 
 void check_routing(std::string_view op, std::string_view name, std::int64_t experts,

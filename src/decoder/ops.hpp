@@ -58,6 +58,9 @@ void mix_experts(const TensorView& x, const ExpertWeights& experts, const Tensor
 void check_routing(std::string_view op, std::string_view name, std::int64_t experts,
                    std::int64_t top_k);
 
+/// Likewise TypeError, for a gate and an up projection that are not stored alike.
+void check_expert_formats(std::string_view op, std::string_view name, const ExpertWeights& experts);
+
 /// Each float32 logit s of [rows, vocabulary] becomes cap * tanh(s / cap).
 void softcap(const TensorView& logits, double cap, StreamRef stream);
 

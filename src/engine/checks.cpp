@@ -141,6 +141,7 @@ class WeightChecker {
     linear(name + "gate", weights.gate, {experts, inner, sizes_.width});
     linear(name + "up", weights.up, {experts, inner, sizes_.width});
     linear(name + "down", weights.down, {experts, sizes_.width, inner});
+    ops::check_expert_formats(op_, name, weights);
     needs_rows_of(weights.top_k * (inner + sizes_.width) + 2 * experts);
   }
 

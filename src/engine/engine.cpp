@@ -31,8 +31,15 @@ Request::~Request() {
   if (ticket_ != nullptr && ticket_->queue->is_ours()) ticket_->queue->cancel(*ticket_, true);
 }
 
+Request& Request::operator=(Request&& other) noexcept {
+  Request dropped(std::move(other));
+  std::swap(service_, dropped.service_);
+  std::swap(ticket_, dropped.ticket_);
+  return *this;
+}
+
 void Request::cancel() noexcept {
-  if (ticket_->queue->is_ours()) ticket_->queue->cancel(*ticket_, false);
+  if (ticket_ != nullptr && ticket_->queue->is_ours()) ticket_->queue->cancel(*ticket_, false);
 }
 
 std::uint64_t Request::id() const { return ticket_->id; }
@@ -112,6 +119,7 @@ std::vector<Request> Engine::submit(const std::vector<TokenIds>& prompts,
 bool Engine::wait(std::span<const Request* const> requests, Seconds timeout,
                   std::optional<std::size_t> seen) const {
   for (const Request* request : requests) {
+    if (request == nullptr) throw ValueError("wait: a request is a null pointer");
     if (request->service_ != service_) throw ValueError("wait: a request is another engine's");
     request->ticket_->queue->lock().unlock();  // throws after a fork
   }

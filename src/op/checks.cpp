@@ -187,6 +187,15 @@ void check_apart(std::string_view op, Argument result, Argument other) {
       concat(op, ": ", result.name, " overlaps ", other.name, "; expected memory of its own"));
 }
 
+void check_distinct(std::string_view op, Argument result, Argument other) {
+  const auto has_no_gaps = [](const TensorView& view) {
+    const auto [first, last] = byte_range(view);
+    return last - first == view.numel() * size_of(view.dtype);
+  };
+  if (result.view.data == other.view.data || (has_no_gaps(result.view) && has_no_gaps(other.view)))
+    check_apart(op, result, other);
+}
+
 bool same_elements(const TensorView& left, const TensorView& right) {
   if (left.data != right.data || left.dtype != right.dtype || left.shape != right.shape) {
     return false;

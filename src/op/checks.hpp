@@ -62,6 +62,9 @@ bool may_overlap(const TensorView& left, const TensorView& right);
 /// Throws ValueError if `result` may share an element with `other`.
 void check_apart(std::string_view op, Argument result, Argument other);
 
+/// Throws ValueError only if two results certainly share an element, so they may be interleaved.
+void check_distinct(std::string_view op, Argument result, Argument other);
+
 /// Whether they have the same elements in the same places.
 bool same_elements(const TensorView& left, const TensorView& right);
 

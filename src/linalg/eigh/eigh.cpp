@@ -11,7 +11,10 @@ using namespace ops::linalg;
 void solve(std::string_view op, const TensorView& a, const TensorView& values,
            const TensorView* vectors, Triangle triangle, StreamRef stream) {
   ops::check_result(op, {"a", a}, {"values", values}, eigenvalues_shape(a, op));
-  if (vectors != nullptr) ops::check_result(op, {"a", a}, {"vectors", *vectors}, a.shape);
+  if (vectors != nullptr) {
+    ops::check_result(op, {"a", a}, {"vectors", *vectors}, a.shape);
+    ops::check_distinct(op, {"vectors", *vectors}, {"values", values});
+  }
 
   const ops::Call call(op, a.device, stream);
   ops::Staging staging(call);

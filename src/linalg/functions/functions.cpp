@@ -210,6 +210,7 @@ void polar(const TensorView& a, const TensorView& u, const TensorView& h, Stream
   constexpr std::string_view kOp = "polar";
   ops::check_result(kOp, {"a", a}, {"h", h}, polar_h_shape(a));
   ops::check_result(kOp, {"a", a}, {"u", u}, a.shape);
+  ops::check_distinct(kOp, {"h", h}, {"u", u});
 
   const Call call(kOp, a.device, stream);
   if (a.numel() == 0) {

@@ -45,6 +45,7 @@ void geqrf(const TensorView& a, const TensorView& h, const TensorView& tau,
   constexpr std::string_view kOp = "geqrf";
   ops::check_result(kOp, {"a", a}, {"tau", tau}, geqrf_tau_shape(a));
   ops::check_result(kOp, {"a", a}, {"h", h}, a.shape);
+  ops::check_distinct(kOp, {"tau", tau}, {"h", h});
   const Precision precision = qr_precision(kOp, options, a.dtype);
 
   const ops::Call call(kOp, a.device, stream);
@@ -73,6 +74,7 @@ void qr(const TensorView& a, const TensorView& q, const TensorView& r, QrMode mo
   const QrShapes shapes = qr_shapes(a, mode);
   if (mode != QrMode::R) ops::check_result(kOp, {"a", a}, {"q", q}, shapes.q);
   ops::check_result(kOp, {"a", a}, {"r", r}, shapes.r);
+  if (mode != QrMode::R) ops::check_distinct(kOp, {"r", r}, {"q", q});
   const Precision precision = qr_precision(kOp, options, a.dtype);
 
   const ops::Call call(kOp, a.device, stream);

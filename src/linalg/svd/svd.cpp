@@ -24,6 +24,9 @@ void svd(const TensorView& a, const TensorView& u, const TensorView& s, const Te
   ops::check_result(kOp, {"a", a}, {"u", u}, shapes.u);
   ops::check_result(kOp, {"a", a}, {"s", s}, shapes.s);
   ops::check_result(kOp, {"a", a}, {"vh", vh}, shapes.vh);
+  ops::check_distinct(kOp, {"s", s}, {"u", u});
+  ops::check_distinct(kOp, {"vh", vh}, {"u", u});
+  ops::check_distinct(kOp, {"vh", vh}, {"s", s});
 
   const ops::Call call(kOp, a.device, stream);
   ops::Staging staging(call);

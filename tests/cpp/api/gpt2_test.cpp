@@ -80,6 +80,41 @@ TEST_P(Gpt2Test, ThreadsShareABatchThatRequestsMayLeave) {
   EXPECT_EQ(model.stats().cache_tokens_used, 0);
 }
 
+TEST_P(Gpt2Test, ARequestThatIsReplacedIsCancelled) {
+  const Gpt2 model(weights());
+  std::vector<Request> requests = model.submit({{1}, {2}});
+  const std::uint64_t second = requests[1].id();
+  requests[0] = std::move(requests[1]);
+  requests[1].cancel();  // it is no request now
+  const Request* const kept = &requests[0];
+  ASSERT_TRUE(model.wait({&kept, 1}, Engine::Seconds::max()));
+  EXPECT_EQ(kept->id(), second);
+  EXPECT_EQ(kept->finish_reason(), FinishReason::Length);
+  EXPECT_EQ(model.stats().generated_tokens, std::ssize(kept->tokens()));
+
+  const Request* const null = nullptr;
+  EXPECT_TRUE(throws<ValueError>([&] { model.wait({&null, 1}, {}); }, {"null pointer"}));
+}
+
+TEST_P(Gpt2Test, ExpertsNeedOneFormatForGateAndUp) {
+  const Norm norm{tensor({kWidth})};
+  const LinearWeights square{tensor({kWidth, kWidth})}, bank{tensor({2, kWidth, kWidth})};
+  const Array codes = poisoned({2, kWidth, kWidth}, DType::UInt8);
+  QuantizedView fp8{codes.view(), tensor({2, kWidth, 1})};
+  fp8.format = QuantizedFormat::Fp8;
+  DecoderWeights model{.embedding = tensor({kWidth, kWidth}),
+                       .final_norm = norm,
+                       .head = square,
+                       .positions = 8,
+                       .head_size = kWidth};
+  model.layers.push_back(
+      {norm,
+       {{square, square, square}, square},
+       norm,
+       ExpertWeights{.router = {tensor({2, kWidth})}, .gate = {fp8}, .up = bank, .down = bank}});
+  EXPECT_TRUE(throws<TypeError>([&] { Engine{model}; }, {"layers[0].mlp.gate", "quantized"}));
+}
+
 TEST_P(Gpt2Test, WhatDoesNotFitIsNamed) {
   const Gpt2Weights good = weights();
   Gpt2Weights bad = good;

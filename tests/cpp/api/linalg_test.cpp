@@ -53,6 +53,7 @@ TEST_P(Linalg, EveryResultMayBeAnInput) {
       EXPECT_EQ(input.values(), apart.values()) << name << (column_major ? ", column-major" : "");
     };
     check(b, "lstsq", [&](const auto& out) { lstsq(laid_out(a), laid_out(b), out); });
+    static_assert(requires(TensorView x) { lstsq(x, x, x, {}), lstsq(x, x, x, {.rcond = 0.5}); });
     check(a, "geqrf", [&](const auto& out) { geqrf(laid_out(a), out, tau.view()); });
     check(b, "ormqr", [&](const auto& out) { ormqr(laid_out(a), tau.view(), laid_out(b), out); });
     check(b, "solve_triangular",

@@ -88,6 +88,13 @@ TEST_P(Spectral, RefusalsLeaveTheResultsUntouched) {
   EXPECT_TRUE(throws<ValueError>([&] { eigh(a.view(), s.view(), vh.view()); }, {"eigh", "square"}));
   EXPECT_TRUE(
       throws<ValueError>([&] { polar(a.view(), vh.view(), vh.view()); }, {"polar", "u has"}));
+  const TensorView square = vh.view();
+  const TensorView row = TensorView::contiguous(square.data, kDType, {3}, square.device);
+  EXPECT_TRUE(throws<ValueError>([&] { polar(square, square, square); }, {"h overlaps u"}));
+  EXPECT_TRUE(throws<ValueError>([&] { svd(square, square, s.view(), square); }, {"overlaps u"}));
+  EXPECT_TRUE(throws<ValueError>([&] { eigh(square, row, square); }, {"overlaps values"}));
+  EXPECT_TRUE(throws<ValueError>([&] { qr(square, square, square); }, {"r overlaps q"}));
+  EXPECT_TRUE(throws<ValueError>([&] { geqrf(square, square, row); }, {"tau overlaps h"}));
   EXPECT_TRUE(throws<ValueError>([&] { pinv(a.view(), u.view()); }, {"pinv", "(3, 5)"}));
   EXPECT_TRUE(throws<TypeError>([&] { matrix_rank(a.view(), rank.view()); }, {"float64", "int64"}));
   EXPECT_TRUE(is_untouched(u) && is_untouched(s) && is_untouched(vh) && is_untouched(rank));
