@@ -57,10 +57,9 @@ def schemes_of(config: Any) -> Schemes:
 def leaves_weights_dense(config: Any) -> bool:
     """As one for a KV cache or for pruning does. What else it has is refused, if we lack it."""
     settings = _settings_of(config)
-    if settings.get("kv_cache_quant_algo"):
-        return not settings.get("quant_algo")
     if _word(settings.get("quant_method")) != "compressed-tensors":
-        return False
+        has_cache = settings.get("kv_cache_quant_algo") or settings.get("kv_cache_scheme")
+        return bool(has_cache) and not (settings.get("quant_algo") or settings.get("config_groups"))
     if any(group.get("weights") for group in _objects(settings, "config_groups")):
         return False
     _refuse_transforms_and_sparsity(settings)
@@ -244,13 +243,15 @@ def _first_of(settings: Mapping[str, Any], *keys: str) -> str:
 
 
 def _gptq_overrides(settings: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """`dynamic` gives some layers other settings. Those that it leaves dense have none."""
+    """`dynamic` gives some layers other settings, and leaves dense those that follow "-:"."""
     dynamic = settings.get("dynamic")
-    overrides = dynamic.values() if isinstance(dynamic, Mapping) else ()
-    return [
-        settings,
-        *({**settings, **own} for own in overrides if own and isinstance(own, Mapping)),
-    ]
+    rules = dynamic.items() if isinstance(dynamic, Mapping) else ()
+    overrides = (
+        own
+        for layers, own in rules
+        if isinstance(own, Mapping) and not str(layers).startswith("-:")
+    )
+    return [settings, *({**settings, **own} for own in overrides)]
 
 
 def _gptq(settings: Mapping[str, Any]) -> Scheme:

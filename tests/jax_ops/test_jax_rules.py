@@ -252,3 +252,11 @@ def test_each_item_of_a_list_has_the_gradient_that_it_would_have_alone(transform
     a = spd(rng.standard_normal((3, 3)))
     found = jax.grad(transform(loss))([a, np.eye(3)])
     assert_close(found, [jax.grad(lambda a: la.eigh(a)[1][0, 0] ** 2)(a), np.eye(3)], 1e-12)
+
+
+def test_a_constant_item_of_a_list_has_no_tangent_and_a_bad_one_its_own_index(rng):
+    a = spd(rng.standard_normal((3, 3)))
+    _, (_, constant) = jax.jvp(lambda a: la.eigh([a, jnp.eye(3)]), (a,), (a,))
+    assert not constant.eigenvectors.any()
+    with pytest.raises(ValueError, match=r"a\[1\] has shape"):
+        jax.grad(lambda items: la.cholesky(items)[0].sum())([a, a[:2]])

@@ -150,7 +150,7 @@ def test_gptqs_own_file_of_settings_with_some_for_a_few_layers(tmp_path):
     settings = {
         "bits": 4,
         "group_size": 128,
-        "dynamic": {"-:v_proj": {}, "+:.*": {"group_size": 32}},
+        "dynamic": {"-:v_proj": {"bits": 16}, "+:.*": {"group_size": 32}},
     }
     (tmp_path / "quantize_config.json").write_text(json.dumps(settings))
     assert_runs_as(tw.llm.Model.from_pretrained(tmp_path), on_the_host(LLAMA, dense))
@@ -176,7 +176,12 @@ def test_a_setting_that_changes_the_weights_is_named(scheme, cause):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"kv_cache_scheme": {"num_bits": 8}}, {"sparsity_config": {"format": "dense"}}]
+    "settings",
+    [
+        {"kv_cache_scheme": {"num_bits": 8}},
+        {"sparsity_config": {"format": "dense"}},
+        {"quant_method": "modelopt", "kv_cache_scheme": {"num_bits": 8}},
+    ],
 )
 def test_a_config_that_leaves_the_weights_dense(settings):
     tensors, scheme = seeded_tensors(LLAMA), {"quant_method": "compressed-tensors", **settings}

@@ -34,14 +34,21 @@ def _differentiated_apart(on_each: Callable[[Sequence[Any]], list[Any]]) -> Any:
     """As `_stays_apart` does for PyTorch. A tracer cannot tell whether it will be."""
     import jax
 
+    zero = jax.custom_derivatives.SymbolicZero
+
+    def alone(x: Any, dx: Any) -> Any:
+        if not isinstance(dx, zero):
+            return jax.jvp(on_each, ([x],), ([dx],))
+        y = on_each([x])
+        return y, jax.tree.map(lambda part: zero(jax.typeof(part).to_tangent_aval()), y)
+
     def tangents_apart(primals: Any, tangents: Any) -> Any:
-        pairs = [
-            jax.jvp(on_each, ([x],), ([dx],)) for x, dx in zip(*primals, *tangents, strict=True)
-        ]
+        jax.eval_shape(on_each, *primals)  # whose errors give an item's true index
+        pairs = list(map(alone, *primals, *tangents))
         return [y for (y,), _ in pairs], [dy for _, (dy,) in pairs]
 
     together = jax.custom_jvp(on_each)
-    together.defjvp(tangents_apart)
+    together.defjvp(tangents_apart, symbolic_zeros=True)
     return together
 
 

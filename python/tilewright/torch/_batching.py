@@ -114,6 +114,8 @@ def _run_in_a_loop(op: Op, *args: Any) -> Any:
         if not vmap.stacks:
             return op.overload(*args)
         count = len(next(iter(vmap.stacks.values())))
+        if count == 0:
+            raise ValueError(f"{op.name}: vmap's axis is empty; expected an item to loop over")
         results = [op.overload(*item([*args], index)) for index in range(count)]
         if isinstance(results[0], Tensor):
             return vmap.wrap(torch.stack(results), 0)

@@ -187,8 +187,8 @@ def _are_stored_alike(gate: Any, up: Any) -> bool:
     return bool(
         is_bare(gate, QuantizedLinear)
         and is_bare(up, QuantizedLinear)
-        and (gate.format, gate.block, gate._part(BLOCK_SCALES).dtype)
-        == (up.format, up.block, up._part(BLOCK_SCALES).dtype)
+        and (gate.format, gate.block, gate.weight_scale.dtype)
+        == (up.format, up.block, up.weight_scale.dtype)
         and hasattr(gate, "weight_zero_point") == hasattr(up, "weight_zero_point")
     )
 

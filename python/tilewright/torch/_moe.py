@@ -220,7 +220,7 @@ class QuantizedExperts(ExpertBank, QuantizedModule):
                 if not hasattr(self, buffer) or (tensor := layer.pop(stem + part, None)) is None:
                     continue
                 if buffer not in banks:
-                    held = state.get(prefix + buffer, self._part(buffer))
+                    held = state.get(prefix + buffer, getattr(self, buffer))
                     banks[buffer] = (
                         torch.zeros_like(held, device=tensor.device)
                         if held.is_meta

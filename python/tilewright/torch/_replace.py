@@ -84,12 +84,22 @@ def _rename_mixtral_block(
             state[renamed] = state.pop(key)
 
 
+def _e4m3_keys(state: dict[str, Tensor], prefix: str) -> list[str]:
+    own = (key for key in state if key.startswith(prefix))
+    return [key for key in own if getattr(state[key], "dtype", None) == torch.float8_e4m3fn]
+
+
 def _mark_fp8_codes(block: Block, state: dict[str, Tensor], prefix: str, *unused: object) -> None:
     """They have the dense weights' names and shapes, so the original model would load them as
     those, without their scales. With a last axis of 1 it fails, as it does on 4-bit codes."""
-    for key, codes in state.items():
-        if key.startswith(prefix) and getattr(codes, "dtype", None) == torch.float8_e4m3fn:
-            state[key] = codes.unsqueeze(-1)
+    state.update({key: state[key].unsqueeze(-1) for key in _e4m3_keys(state, prefix)})
+
+
+def _save_scales_as_bytes(
+    block: Block, state: dict[str, Tensor], prefix: str, *unused: object
+) -> None:
+    """As the buffers hold them. accelerate would convert E4M3 to those by value."""
+    state.update({key: state[key].view(torch.uint8) for key in _e4m3_keys(state, prefix)})
 
 
 def _explanation(left_alone: dict[str, list[str]]) -> str:
@@ -122,6 +132,8 @@ def _replacement(module: nn.Module, quantize: str | None) -> Block:
     block.train(module.training)
     if quantize == "fp8":
         block.register_state_dict_post_hook(_mark_fp8_codes)
+    elif quantize == "nvfp4":
+        block.register_state_dict_post_hook(_save_scales_as_bytes)
     return block
 
 

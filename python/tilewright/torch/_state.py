@@ -40,19 +40,11 @@ class StrictModule(nn.Module):
 
 
 class QuantizedModule(StrictModule):
-    """Its buffers are parts of quantized weights. They hold E4M3 as bytes, which every collective
-    and compiler takes, but show and save it as E4M3."""
-
-    def __getattr__(self, name: str) -> Any:
-        """accelerate converts a saved tensor to its attribute's dtype, and makes it the buffer."""
-        value = super().__getattr__(name)
-        is_e4m3 = name in self._buffers and name in self._e4m3_buffers()
-        return value.view(torch.float8_e4m3fn) if is_e4m3 else value
+    """Its buffers are parts of quantized weights. E4M3 becomes bytes until it is saved."""
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        for name in self._e4m3_buffers():
-            self._buffers[name] = held = self._part(name)
-            # replace_mlps gives FP8 codes a last axis of 1.
+        for name in self._e4m3_buffers():  # replace_mlps gives FP8 codes a last axis of 1
+            held = getattr(self, name)
             if prefix + name in state and state[prefix + name].shape == (*held.shape, 1):
                 state[prefix + name] = state[prefix + name].squeeze(-1)
         super()._load_from_state_dict(state, prefix, *rest)
@@ -61,13 +53,7 @@ class QuantizedModule(StrictModule):
         raise NotImplementedError
 
     def _parts(self, buffers: Sequence[str]) -> list[Any]:
-        return [self._part(name) for name in buffers]
-
-    def _part(self, buffer: str) -> Any:
-        """With E4M3 as bytes, or None if there is no such buffer."""
-        held = self._buffers.get(buffer)
-        is_e4m3 = held is not None and held.dtype == torch.float8_e4m3fn
-        return held.view(torch.uint8) if is_e4m3 else held
+        return [getattr(self, name, None) for name in buffers]
 
     def _adopt_dtype(self, buffer: str, scales: Tensor | None) -> None:
         """INT4's scales are of either 16-bit dtype, and copying one to the other would round."""
@@ -91,7 +77,7 @@ class QuantizedModule(StrictModule):
         super()._save_to_state_dict(state, prefix, keep_vars)
         for name in self._e4m3_buffers():
             if prefix + name in state:  # unless it is not persistent
-                state[prefix + name] = getattr(self, name)
+                state[prefix + name] = getattr(self, name).view(torch.float8_e4m3fn)
 
 
 class LayerError(ValueError):
