@@ -1,9 +1,10 @@
-// CUDA's built-in loads, stores and atomics. One thread runs at a time, so all are plain accesses.
+// CUDA's built-in loads, stores and atomics. The atomics are real ones, since the CTAs of a
+// cooperative launch run in processes of their own.
 #pragma once
 
+#include <atomic>
 #include <concepts>
 #include <type_traits>
-#include <utility>
 
 #include "emulator/arithmetic.hpp"
 #include "emulator/machine.hpp"
@@ -23,11 +24,14 @@ template <class T> void __stcs(T* address, std::type_identity_t<T> value) { *add
 // clang-format on
 
 // Only for integers: the library's results must not depend on the order of its threads.
-#define TW_ATOMIC(name, result)                       \
-  template <std::integral T>                          \
-  T name(T* address, std::type_identity_t<T> value) { \
-    [[maybe_unused]] const T old = *address;          \
-    return std::exchange(*address, result);           \
+#define TW_ATOMIC(name, result)                         \
+  template <std::integral T>                            \
+  T name(T* address, std::type_identity_t<T> value) {   \
+    const std::atomic_ref<T> place(*address);           \
+    T old = place.load();                               \
+    while (!place.compare_exchange_weak(old, result)) { \
+    }                                                   \
+    return old;                                         \
   }
 TW_ATOMIC(atomicAdd, old + value)
 TW_ATOMIC(atomicSub, old - value)
@@ -42,5 +46,6 @@ TW_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
 
 template <std::integral T>
 T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_identity_t<T> value) {
-  return std::exchange(*address, *address == expected ? value : *address);
+  std::atomic_ref<T>(*address).compare_exchange_strong(expected, value);
+  return expected;
 }
