@@ -107,6 +107,11 @@ class Operands {
   }
 
   const std::int32_t* counts(const std::optional<TensorView>& given) {
+    if (given && given->dtype == DType::Int64) {  // an integer would wrap round; a float saturates
+      const TensorView wide = staging_.allocate(DType::Float64, given->shape);
+      ops::copy(staging_.call(), *given, wide);
+      return counts(wide);
+    }
     return static_cast<const std::int32_t*>(vector(given, DType::Int32));
   }
 

@@ -138,6 +138,14 @@ def test_keys_outside_a_sequence_are_not_used(tier, rng, queries, causal, poison
     check(tier.device, q, k, v, causal=causal, kv_starts=starts, kv_lengths=lengths)
 
 
+@pytest.mark.parametrize("name", ["kv_lengths", "kv_starts"])
+def test_counts_past_32_bits_are_clamped(tier, rng, name):
+    q, k, v = draw(rng, 1, 4, batch=4)
+    huge, clamped = np.int64([2**31, 2**32 + 1, 2**63 - 1, 1 - 2**32]), np.int32([4, 4, 4, 0])
+    expected = check(tier.device, q, k, v, **{name: clamped})
+    assert_same_bits(run(tier.device, q, k, v, **{name: huge}), expected)
+
+
 @pytest.mark.parametrize("keys", [1500, 20_000])
 def test_a_long_cache_may_hold_short_sequences(tier, rng, keys):
     q, k, v = draw(rng, 1, keys, batch=4, heads=(2, 1), size=128)
