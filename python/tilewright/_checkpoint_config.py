@@ -57,9 +57,12 @@ def schemes_of(config: Any) -> Schemes:
 def leaves_weights_dense(config: Any) -> bool:
     """As one for a KV cache or for pruning does. What else it has is refused, if we lack it."""
     settings = _settings_of(config)
-    if _word(settings.get("quant_method")) != "compressed-tensors":
+    method = _word(settings.get("quant_method") or "modelopt")
+    if method == "modelopt":
         has_cache = settings.get("kv_cache_quant_algo") or settings.get("kv_cache_scheme")
         return bool(has_cache) and not (settings.get("quant_algo") or settings.get("config_groups"))
+    if method != "compressed-tensors":
+        return False
     if any(group.get("weights") for group in _objects(settings, "config_groups")):
         return False
     _refuse_transforms_and_sparsity(settings)

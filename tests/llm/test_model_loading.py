@@ -160,6 +160,7 @@ def test_gptqs_own_file_of_settings_with_some_for_a_few_layers(tmp_path):
     ("scheme", "cause"),
     [
         ({"quant_method": "fp8", "weight_scale_semantics": "inverse"}, "weight_scale_semantics"),
+        ({"quant_method": "fp8", "kv_cache_scheme": "static", "fmt": "e5m2"}, "e5m2"),
         (
             {"quant_method": "gptq", "bits": 4, "group_size": 32, "dynamic": {"": {"bits": 8}}},
             "bits 8",
