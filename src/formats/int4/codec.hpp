@@ -52,9 +52,10 @@ struct Codec {
   TW_HOST_DEVICE static formats::BlockScale scale_for(formats::Range range, const Scales& scales) {
     constexpr std::uint32_t kNanInBoth = 0x7FC0;
     if (!range.is_finite) return {kNanInBoth, decode_scale(kNanInBoth, scales.dtype)};
-    // Halves, whose difference cannot overflow.
-    const float wanted = scales.has_zero_points() ? (range.most / 2 - range.least / 2) / 7.5F
-                                                  : fmaxf(range.most / 7, range.least / -8);
+    // Halves, whose difference cannot overflow. The FMA is spelled out so that all devices agree.
+    const float half_range = fmaf(range.most, 0.5F, range.least * -0.5F);
+    const float wanted =
+        scales.has_zero_points() ? half_range / 7.5F : fmaxf(range.most / 7, range.least / -8);
     formats::BlockScale scale{scale_above(wanted > 0 ? wanted : 1, scales.dtype)};
     scale.value = decode_scale(scale.bits, scales.dtype);
     if (scales.has_zero_points()) {
