@@ -1,5 +1,6 @@
 #include "decoder/matvec_plan.hpp"
 
+#include <bit>
 #include <span>
 
 namespace tilewright {
@@ -16,7 +17,7 @@ bool is_aligned(const void* data, int bytes = 16) {
   return reinterpret_cast<std::uintptr_t>(data) % bytes == 0;
 }
 
-bool can_read(const MatvecWeights& weights, DType dtype, int k) {
+bool can_read(const MatvecWeights& weights, DType dtype) {
   const Scales& scales = weights.scales;
   const Matrix& blocks = scales.blocks;
   if (!is_aligned(weights.codes)) return false;
@@ -28,16 +29,9 @@ bool can_read(const MatvecWeights& weights, DType dtype, int k) {
   }
   // float16 cannot hold MXFP4's scaled values.
   if (scales.format == QuantizedFormat::Mxfp4 && dtype == DType::Float16) return false;
-  if (scales.format == QuantizedFormat::Fp8) return true;
-
-  // A narrow scale is copied with the rest of its word, which must be inside the array too.
-  const auto is_whole_words = [&](const Matrix& matrix, int bytes) {
-    const std::int64_t row_bytes = matrix.row_stride * bytes, all = row_bytes * weights.n;
-    return is_aligned(matrix.data, 4) && matrix.row_stride == scales.per_row(k) && all % 4 == 0 &&
-           matrix.outer_stride * bytes % 4 == 0;
-  };
-  return is_whole_words(blocks, size_of(scales.dtype)) &&
-         (!scales.has_zero_points() || is_whole_words(scales.zero_points, 1));
+  // A chunk's two scales are read as one.
+  return scales.format != QuantizedFormat::Nvfp4 ||
+         (is_aligned(blocks.data, 2) && blocks.row_stride % 2 == 0 && blocks.outer_stride % 2 == 0);
 }
 
 int groups_of(const MatvecProblem& problem) {
@@ -55,7 +49,7 @@ int groups_of(const MatvecProblem& problem) {
 // nor do a row's sums.
 int log_splits_for(int tiles, int steps, int least) {
   const auto cost = [&](int log) {
-    return ceil_div(tiles << log, kWarps) * (4 * ceil_div(steps, 1 << log) + 1);
+    return ceil_div(tiles << log, kWarps) * (8 * ceil_div(steps, 1 << log) + 1);
   };
   int best = 0;
   for (int log = 1; 1 << log <= std::min(kWarps, steps) && tiles << log <= 8 * kWarps; ++log) {
@@ -72,8 +66,8 @@ std::optional<MatvecPlan> plan_matvec(const MatvecProblem& problem, const Target
   const int step_values = MatvecPlan::kStepBytes * 8 / bits;
   const bool readable = std::ranges::all_of(
       std::span(problem.weights, problem.parts),
-      [&](const MatvecWeights& weights) { return can_read(weights, problem.dtype, problem.k); });
-  if (!readable || problem.m > MatvecProblem::kMostRows || problem.k % (step_values / 4) != 0 ||
+      [&](const MatvecWeights& weights) { return can_read(weights, problem.dtype); });
+  if (!readable || problem.m > MatvecProblem::kMostRows || problem.k % (128 / bits) != 0 ||
       problem.k > 1 << 20 || problem.route.experts > kMostExperts || !is_aligned(problem.x) ||
       !is_aligned(problem.gamma)) {
     return {};
@@ -94,24 +88,35 @@ std::optional<MatvecPlan> plan_matvec(const MatvecProblem& problem, const Target
   plan.groups_left = groups % plan.ctas;
   const int tiles = ceil_div(groups, plan.ctas) * plan.group_tiles;
   // Warps that share a row read memory in longer runs. An expert's rows are too short for that.
-  plan.log_splits = log_splits_for(tiles, plan.steps, problem.is_routed() ? 0 : 3);
+  plan.log_splits = log_splits_for(tiles, plan.steps, problem.is_routed() ? 0 : 2);
 
+  // Loads return in order, so x waits for the weights that were asked for ahead of it. Behind
+  // attention there is time for them all, and Expand has none: it must wait to know which they are.
+  plan.early_stages = problem.paces                        ? MatvecPlan::kStages
+                      : problem.kind == MatvecKind::Expand ? 0
+                                                           : 1;
   plan.pause = problem.paces ? kPauseNanoseconds : 0;
 
-  // Rows are 64 bytes out of step, so two of them can be read at once.
+  // Rows are out of step, so that two of them can be read at once.
   const int vectors = plan.steps * step_values / 8, rows = tiles * kTileRows;
-  plan.x_pitch = vectors | 4;
+  plan.x_pitch = vectors | (scheme.quantized() ? 1 : 4);
+  // A norm's sum must not depend on how many rows there are.
+  const unsigned rows_at_once = problem.gamma != nullptr ? 1 : std::bit_ceil<unsigned>(plan.x_rows);
+  plan.log_x_threads = std::countr_zero(kWarps * 32 / rows_at_once);
   plan.gamma = plan.x_rows * plan.x_pitch * 16;
   plan.sources = plan.gamma + (problem.gamma != nullptr ? vectors * 16 : 0);
-  plan.partials = plan.sources + rows * 3 * int{sizeof(void*)};
-  plan.rings = plan.partials + (rows * plan.tokens << plan.log_splits) * int{sizeof(float)};
+  plan.terms = plan.sources + rows * MatvecPlan::kSourceBytes;
+  plan.partials = plan.terms + rows * MatvecPlan::kTermsBytes;
+  const int partial_bytes = (rows * plan.tokens << plan.log_splits) * int{sizeof(float)};
+  plan.rings = round_up(plan.partials + partial_bytes, MatvecPlan::kStepBytes);
   const int stage =
       MatvecPlan::stage_bytes(scheme.quantized(), format_of(scheme) == QuantizedFormat::Int4);
 
   // It takes over half of an SM. A CTA that starts early goes wherever there is room, and an SM
   // that got two would take twice as long as the others to decode its weights.
   const int room = static_cast<int>(target.shared_mem_per_block) - kStaticBytes;
-  plan.shared_bytes = std::max(plan.rings + MatvecPlan::kStages * stage, room / 2 + kStaticBytes);
+  plan.shared_bytes =
+      std::max(plan.rings + kWarps * MatvecPlan::kStages * stage, room / 2 + kStaticBytes);
   return plan.shared_bytes <= room ? std::optional(plan) : std::nullopt;
 }
 

@@ -95,8 +95,9 @@ TW_DEVICE void store(T* first, std::int64_t stride, Mask<kWidth> mask,
   store_aligned(first, vector);
 }
 
+/// By value, or a vector in memory would be read a byte at a time.
 template <class T>
-TW_DEVICE auto widen(const Words<kVectorBytes>& loaded) {
+TW_DEVICE auto widen(Words<kVectorBytes> loaded) {
   const auto vector = reinterpret<Packed<T, kVectorWidth<T>>>(loaded);
   Packed<Wide<T>, kVectorWidth<T>> wide;
 #pragma unroll

@@ -1,11 +1,12 @@
 // How matvec reads weights of each format. A chunk is 16 bytes of one row, with its scales.
 //
-// Any order of k will do for mma if both operands follow it. So a lane multiplies the chunks that
-// it has loaded, and x is put in whatever order they decode in.
+// Any order of k will do for mma if both operands follow it. So a lane multiplies whole
+// chunks, and x is put in whatever order they decode in.
 #pragma once
 
 #include "decoder/matvec_problem.hpp"
 #include "device/ptx/mma.cuh"
+#include "device/ptx/shared.cuh"
 #include "device/vector.cuh"
 #include "formats/fp8/cuda/decoder.cuh"
 #include "formats/int4/cuda/decoder.cuh"
@@ -14,7 +15,10 @@
 
 namespace tilewright::gpu::sm80 {
 
-/// A lane's share of a step: a chunk of row lane / 4, and one of the row 8 below.
+/// Four lanes span half of a step of one row.
+inline constexpr int kHalfStepChunks = 4;
+
+/// A lane's share of half a step: a chunk of row lane / 4, and one of the row 8 below.
 template <class Stored>
 struct Chunks {
   Pairs codes[2];
@@ -22,8 +26,18 @@ struct Chunks {
   std::uint8_t zero_points[2];
 };
 
-/// A lane's x for one chunk is vectors of 8 values, this far apart.
-inline constexpr int kVectorStride = 4;
+/// A lane's x, in vectors of 8 values. Loading the columns of B past the last token would only take
+/// L1's time, so those lanes keep zeros.
+struct LaneX {
+  bool has_token;
+  std::uint32_t chunk = 0;  ///< its address in shared memory
+  Pairs latest[2] = {};
+
+  TW_DEVICE const Pairs& operator[](int vector) {
+    ptx::load_shared_if(has_token, latest[vector % 2].values, chunk + vector * kVectorBytes);
+    return latest[vector % 2];
+  }
+};
 
 /// sums += the two rows' 8 values times x.
 template <class T>
@@ -44,9 +58,9 @@ struct DenseChunks {
   static TW_DEVICE unsigned scale_offset(const Scales& /*scheme*/, unsigned /*chunk*/) { return 0; }
   static TW_DEVICE Pairs in_order(const Pairs& x) { return x; }
 
-  static TW_DEVICE void accumulate(float (&sums)[4], const Chunks<Stored>& chunks, const Pairs* x,
+  static TW_DEVICE void accumulate(float (&sums)[4], const Chunks<Stored>& chunks, LaneX& x,
                                    const Scales& /*scheme*/) {
-    multiply<T>(sums, chunks.codes[0], chunks.codes[1], *x);
+    multiply<T>(sums, chunks.codes[0], chunks.codes[1], x[0]);
   }
 };
 
@@ -66,7 +80,7 @@ struct Fp8Chunks {
   }
   static TW_DEVICE Pairs in_order(const Pairs& x) { return x; }
 
-  static TW_DEVICE void accumulate(float (&sums)[4], const Chunks<Stored>& chunks, const Pairs* x,
+  static TW_DEVICE void accumulate(float (&sums)[4], const Chunks<Stored>& chunks, LaneX& x,
                                    const Scales& /*scheme*/) {
     float unscaled[4] = {};
 #pragma unroll
@@ -77,7 +91,7 @@ struct Fp8Chunks {
         const std::uint32_t word = chunks.codes[i / 4][2 * vector + i % 4 / 2];
         rows[i / 4][i % 4] = reinterpret<std::uint32_t>(E4m3Codes<T>::pair(word >> i % 2 * 16));
       }
-      multiply<T>(unscaled, rows[0], rows[1], x[vector * kVectorStride]);
+      multiply<T>(unscaled, rows[0], rows[1], x[vector]);
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) sums[i] += chunks.scales[i / 2] * unscaled[i];
@@ -101,7 +115,7 @@ struct NibbleChunks {
   }
   static TW_DEVICE Pairs in_order(const Pairs& x) { return interleave(x); }
 
-  static TW_DEVICE void accumulate(float (&sums)[4], const Chunks<Stored>& chunks, const Pairs* x,
+  static TW_DEVICE void accumulate(float (&sums)[4], const Chunks<Stored>& chunks, LaneX& x,
                                    const Scales& scheme) {
     const Scale scales[2] = {scale_of(chunks, 0), scale_of(chunks, 1)};
     Decoder::are_simple(scheme, scales) ? decode_and_add<true>(sums, chunks, scales, x)
@@ -121,7 +135,7 @@ struct NibbleChunks {
 
   template <bool kSimple>
   static TW_DEVICE void decode_and_add(float (&sums)[4], const Chunks<Stored>& chunks,
-                                       const Scale (&scales)[2], const Pairs* x) {
+                                       const Scale (&scales)[2], LaneX& x) {
 #pragma unroll
     for (int word = 0; word < 4; ++word) {
       Pairs rows[2];
@@ -133,7 +147,7 @@ struct NibbleChunks {
           pair = Decoder::template times<kSimple>(pair, scales[row], word);
         }
       }
-      multiply<Element>(sums, rows[0], rows[1], x[word * kVectorStride]);
+      multiply<Element>(sums, rows[0], rows[1], x[word]);
     }
   }
 };

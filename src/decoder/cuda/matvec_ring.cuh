@@ -1,41 +1,38 @@
-// How weights reach one warp of matvec. A lane copies the very chunks that it will multiply into a
-// ring of its own in shared memory, so it waits for nothing but its own copies. A ring of registers
-// would not do: all of a warp's loads share one scoreboard, so it would wait for the newest.
+// How weights reach one warp of matvec: through a ring of its own in shared memory, so that it
+// waits for nothing but its own copies. A ring of registers would not do: all of a warp's loads
+// share one scoreboard, so it would wait for the newest.
+//
+// A copy costs L1 a cycle for each cache line that it touches, and L1 is what four-bit weights run
+// out of. So eight lanes copy a whole line of codes, and one instruction all of a step's scales.
 #pragma once
 
 #include "decoder/cuda/matvec_chunks.cuh"
-#include "decoder/matvec_plan.hpp"
+#include "decoder/cuda/matvec_shared.cuh"
 #include "device/ptx/cp_async.cuh"
-#include "device/ptx/shared.cuh"
 
 namespace tilewright::gpu::sm80 {
 
-inline constexpr int kTileRows = MatvecPlan::kTileRows;
-inline constexpr int kWarps = MatvecPlan::kWarps;
 inline constexpr int kStages = MatvecPlan::kStages;
 
-TW_DEVICE int lane() { return threadIdx.x % kWarpSize; }
-TW_DEVICE int warp() { return threadIdx.x / kWarpSize; }
-
-template <class Value>
-TW_DEVICE Value* shared(int offset) {
-  return reinterpret_cast<Value*>(ptx::dynamic_shared<std::byte, 16>() + offset);
-}
-
-/// Where one row of weights starts. A CTA has a table of them.
-struct RowSource {
+/// Where one row of weights starts, and the x that it meets. A CTA has a table of them.
+struct alignas(kVectorBytes) RowSource {
   const std::uint8_t* codes;
   const std::uint8_t* scales;
   const std::uint8_t* zero_points;
+  int x_row;
 };
+static_assert(sizeof(RowSource) == MatvecPlan::kSourceBytes);
 
 /// A warp's first tile and first step, and the distances to its others.
 struct Share {
   TW_DEVICE explicit Share(const MatvecPlan& plan)
-      : tile(warp() >> plan.log_splits),
+      : Share(plan, __shfl_sync(~0U, warp(), 0)) {}  // now the compiler knows that it is uniform
+
+  TW_DEVICE Share(const MatvecPlan& plan, int warp)
+      : tile(warp >> plan.log_splits),
         tile_stride(kWarps >> plan.log_splits),
         step_stride(1 << plan.log_splits),
-        split(warp() & (step_stride - 1)) {}
+        split(warp & (step_stride - 1)) {}
 
   int tile;
   int tile_stride;
@@ -46,138 +43,164 @@ struct Share {
 template <class Format>
 class WeightRing {
   using Stored = typename Format::Stored;
-  static constexpr int kThreads = kWarps * kWarpSize;
-  static constexpr int kStageBytes =
-      MatvecPlan::stage_bytes(Format::kScaleBytes > 0, Format::kIsInt4);
+  static constexpr bool kHasScales = Format::kScaleBytes > 0;
+  static constexpr int kStageBytes = MatvecPlan::stage_bytes(kHasScales, Format::kIsInt4);
   static constexpr int kScales = MatvecPlan::stage_bytes(false, false);
   static constexpr int kZeroPoints = MatvecPlan::stage_bytes(true, false);
+  static constexpr int kUnitBytes = Format::kValues == 32 ? kVectorBytes : sizeof(float);
+  static constexpr int kWindowBytes = 2 * kUnitBytes;
+  static_assert(kWindowBytes <= MatvecPlan::kWindowBytes);
 
  public:
-  /// The low bits of the addresses of a lane's two rows of scales and of zero points. No copy is
-  /// smaller than a word, so they say where in its word each one lies.
+  /// The low bits of the addresses of a lane's first scales and zero points, in its two rows.
   struct Alignments {
     unsigned scales[2];
     unsigned zero_points[2];
   };
 
-  /// Starts to fill it, with a group of copies for each stage.
-  TW_DEVICE WeightRing(const MatvecProblem& problem, const MatvecPlan& plan, int tiles)
+  TW_DEVICE WeightRing(const MatvecProblem& problem, const MatvecPlan& plan, const Share& share,
+                       int tiles)
       : scheme_(problem.weights[0].scales),
         plan_(plan),
+        share_(share),
         tiles_(tiles),
         last_chunk_(problem.k / Format::kValues - 1),
-        stage_(plan.rings + threadIdx.x * kVectorBytes),
-        tile_(Share(plan).tile) {
-    open_tile();
-#pragma unroll 1
-    for (int stage = 0; stage < kStages; ++stage) {
-#if __CUDA_ARCH__ >= 900
-      if (plan.pause > 0) __nanosleep(plan.pause);
-#endif
-      refill();
-    }
-  }
+        code_sources_(pinned_address(plan.sources + lane() / kStepChunks * sizeof(RowSource))),
+        window_sources_(pinned_address(plan.sources + lane() / 2 * sizeof(RowSource))),
+        read_codes_(own_address(codes_at(lane() / 4, lane() % 4))),
+        read_windows_(own_address(lane() / 4 * kWindowBytes)),
+        copied_codes_(own_address(codes_at(lane() / kStepChunks, lane() % kStepChunks))),
+        copied_windows_(own_address(lane() * kUnitBytes)),
+        tile_(share.tile),
+        step_(share.split) {}
 
   TW_DEVICE Alignments alignments_of(int tile) const {
-    // Where each chunk has its own scales, whole steps leave the low bits as they are.
-    const unsigned offset = Format::kIsInt4 ? 0 : Format::scale_offset(scheme_, lane() % 4);
+    const unsigned offset = Format::scale_offset(scheme_, lane() % 4);
     Alignments alignments;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const RowSource& row = source(tile, half);
-      alignments.scales[half] = (reinterpret_cast<std::uintptr_t>(row.scales) + offset) % 4;
-      alignments.zero_points[half] = reinterpret_cast<std::uintptr_t>(row.zero_points) % 4;
+    for (int i = 0; i < 2; ++i) {
+      const RowSource& row =
+          shared<RowSource>(plan_.sources)[tile * kTileRows + i * 8 + lane() / 4];
+      alignments.scales[i] = reinterpret_cast<std::uintptr_t>(row.scales) + offset;
+      alignments.zero_points[i] = reinterpret_cast<std::uintptr_t>(row.zero_points) + offset / 2;
     }
     return alignments;
   }
 
   /// The oldest stage, which holds that step.
-  TW_DEVICE Chunks<Stored> read(const Alignments& alignments, int step) const {
+  TW_DEVICE void read(Chunks<Stored> (&halves)[2], const Alignments& alignments, int step) const {
     ptx::wait_copies<kStages - 1>(kStages - 1);
-    const unsigned offset =
-        Format::kIsInt4 ? Format::scale_offset(scheme_, min(step * 4 + lane() % 4, last_chunk_))
-                        : 0;
-    Chunks<Stored> chunks{};
+    __syncwarp();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      chunks.codes[half] = *shared<Pairs>(codes_at(half));
-      if constexpr (Format::kScaleBytes > 0) {
-        const unsigned within = sizeof(Stored) < 4 ? (alignments.scales[half] + offset) % 4 : 0;
-        chunks.scales[half] = *shared<Stored>(word_at(kScales, half) + within);
-      }
-      if constexpr (Format::kIsInt4) {
-        const unsigned within = (alignments.zero_points[half] + offset / 2) % 4;
-        chunks.zero_points[half] = scheme_.has_zero_points()
-                                       ? *shared<std::uint8_t>(word_at(kZeroPoints, half) + within)
-                                       : formats::kSymmetricZero;
+      const unsigned chunk = step * kStepChunks + half * kHalfStepChunks;
+      const unsigned offset = Format::scale_offset(scheme_, chunk);
+      const unsigned codes = (read_codes_ + stage_) ^ half * kHalfStepChunks * kVectorBytes;
+      Chunks<Stored>& chunks = halves[half];
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const int row = i * 8;
+        chunks.codes[i] = ptx::shared_at<Pairs>(codes + codes_at(row, 0));
+        if constexpr (kHasScales) {
+          chunks.scales[i] = in_window<Stored>(kScales, row, alignments.scales[i] + offset);
+        }
+        if constexpr (Format::kIsInt4) {
+          const unsigned address = alignments.zero_points[i] + offset / 2;
+          chunks.zero_points[i] = scheme_.has_zero_points()
+                                      ? in_window<std::uint8_t>(kZeroPoints, row, address)
+                                      : formats::kSymmetricZero;
+        }
       }
     }
-    __syncwarp();  // so that no load is put off until the stage is being refilled
-    return chunks;
+    __syncwarp();
   }
 
-  /// Gives the oldest stage to the warp's next step that has none.
+  /// Gives the oldest stage to the warp's next step that has none, as one group of copies.
   TW_DEVICE void refill() {
-    if (tile_ < tiles_) {
-      copy_step();
-      chunk_ += 4 << plan_.log_splits;
-      if (chunk_ >= 4 * plan_.steps) {
-        tile_ += kWarps >> plan_.log_splits;
-        open_tile();
-      }
-    }
+    if (tile_ < tiles_) copy_step();
+    step_ += share_.step_stride;
+    if (step_ >= plan_.steps) tile_ += share_.tile_stride, step_ = share_.split;
     ptx::commit_copies();
     stage_ += kStageBytes;
-    if (stage_ >= plan_.rings + kStages * kStageBytes) stage_ -= kStages * kStageBytes;
+    if (stage_ == kStages * kStageBytes) stage_ = 0;
   }
 
  private:
-  TW_DEVICE const RowSource& source(int tile, int half) const {
-    return shared<RowSource>(plan_.sources)[tile * kTileRows + half * 8 + lane() / 4];
+  static constexpr int kCopiedRows = kWarpSize / kStepChunks;  // by one instruction
+
+  // A lane past the end of k takes the last chunk again, and x is 0 there.
+  TW_DEVICE unsigned chunk_of(int step, unsigned within) const {
+    return min(step * kStepChunks + within, last_chunk_);
   }
 
-  TW_DEVICE int codes_at(int half) const { return stage_ + half * kThreads * kVectorBytes; }
-  TW_DEVICE int word_at(int array, int half) const {
-    return stage_ + to_words_ + array + half * kThreads * 4;
+  // Odd rows have their halves swapped, so that two rows can be read at once.
+  static TW_DEVICE int codes_at(unsigned row, unsigned chunk) {
+    return (row * kStepChunks + (chunk ^ row % 2 * kHalfStepChunks)) * kVectorBytes;
   }
 
-  TW_DEVICE void open_tile() {
-    chunk_ = Share(plan_).split * 4 + lane() % 4;
-    if (tile_ < tiles_) rows_[0] = source(tile_, 0), rows_[1] = source(tile_, 1);
+  TW_DEVICE const RowSource& source(std::uint32_t own, int rows_on = 0) const {
+    return ptx::shared_at<RowSource>(own + (tile_ * kTileRows + rows_on) * sizeof(RowSource));
+  }
+
+  TW_DEVICE std::uint32_t own_address(int offset) const {
+    return pinned_address(plan_.rings + warp() * kStages * kStageBytes + offset);
+  }
+
+  // A step's scales of one row fill at most a unit, but may start anywhere. So a row has a window
+  // of two aligned units, in which a byte's place is the low bits of its address. Past the row's
+  // end it holds zeros.
+  template <class Value>
+  TW_DEVICE Value in_window(int array, unsigned row, unsigned address) const {
+    const unsigned within = (read_windows_ + stage_) | address % kWindowBytes;
+    return ptx::shared_at<Value>(within + array + row * kWindowBytes);
+  }
+
+  TW_DEVICE void copy_window(int array, const std::uint8_t* first, int bytes) const {
+    const unsigned own = lane() % 2 * kUnitBytes;
+    const unsigned ahead = reinterpret_cast<std::uintptr_t>(first) + kUnitBytes - own;
+    const int start = kUnitBytes - static_cast<int>(ahead % kWindowBytes);
+    ptx::copy_small_async<kUnitBytes>(copied_windows_ + stage_ + array, first + start,
+                                      max(min(bytes - start, kUnitBytes), 0));
   }
 
   TW_DEVICE void copy_step() const {
-    const auto address = [](int offset) { return ptx::shared_address(shared<std::byte>(offset)); };
-    const auto copy_word = [&](int offset, const std::uint8_t* within) {
-      const auto word = reinterpret_cast<std::uintptr_t>(within) & ~std::uintptr_t{3};
-      ptx::copy_whole_async<4>(address(offset), reinterpret_cast<const void*>(word), true);
-    };
-    // A lane past the end of k takes the last chunk again, and x is 0 there.
-    const unsigned chunk = min(chunk_, last_chunk_), offset = Format::scale_offset(scheme_, chunk);
+    const unsigned offset = chunk_of(step_, lane() % kStepChunks) * kVectorBytes;
+    const std::uint8_t* codes[kTileRows / kCopiedRows];
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      // INT4 has no registers to spare for its three addresses.
-      const RowSource& row = Format::kIsInt4 ? source(tile_, half) : rows_[half];
-      ptx::copy_whole_async<kVectorBytes>(address(codes_at(half)), row.codes + chunk * kVectorBytes,
-                                          true);
-      if (Format::kScaleBytes > 0) copy_word(word_at(kScales, half), row.scales + offset);
+    for (int i = 0; i < kTileRows / kCopiedRows; ++i) {
+      codes[i] = source(code_sources_, i * kCopiedRows).codes + offset;
+    }
+    const std::uint8_t* const scales = source(window_sources_).scales;
+#pragma unroll
+    for (int i = 0; i < kTileRows / kCopiedRows; ++i) {
+      ptx::copy_async(copied_codes_ + stage_ + codes_at(i * kCopiedRows, 0), codes[i],
+                      kVectorBytes);
+    }
+    if constexpr (kHasScales) {
+      const unsigned first = Format::scale_offset(scheme_, step_ * kStepChunks);
+      const unsigned last = Format::scale_offset(scheme_, chunk_of(step_, kStepChunks - 1));
+      const int bytes = last - first + sizeof(Stored);
+      copy_window(kScales, scales + first, bytes);
       if (Format::kIsInt4 && scheme_.has_zero_points()) {
-        copy_word(word_at(kZeroPoints, half), row.zero_points + offset / 2);
+        copy_window(kZeroPoints, source(window_sources_).zero_points + first / 2, bytes / 2);
       }
     }
   }
 
   const Scales& scheme_;
   const MatvecPlan& plan_;
+  Share share_;
   int tiles_;
-  int last_chunk_;
-  int stage_;  // of this thread's first chunk, in shared memory
-  int to_words_ = -static_cast<int>(threadIdx.x) * (kVectorBytes - 4);
+  unsigned last_chunk_;
+
+  // Addresses in shared memory: this lane's places in the table, and in the first stage.
+  std::uint32_t code_sources_, window_sources_;
+  std::uint32_t read_codes_, read_windows_, copied_codes_, copied_windows_;
+  int stage_ = 0;  // the oldest one's offset from those
 
   // The next step to be copied.
   int tile_;
-  int chunk_ = 0;
-  RowSource rows_[2];
+  int step_;
 };
 
 }  // namespace tilewright::gpu::sm80

@@ -25,14 +25,13 @@ TW_DEVICE Route route_token(const RouteProblem& problem, std::int64_t token, int
     return __uint_as_float((key & kSign) != 0 ? key ^ kSign : ~key);
   };
 
+  const float* all = problem.logits + token * problem.experts;
   float logits[kPerLane];
   std::uint32_t keys[kPerLane];
 #pragma unroll
   for (int i = 0; i < kPerLane; ++i) {
-    const int expert = i * kWarpSize + lane;
     // Past L1, which may hold an earlier layer's logits if the caller has not waited.
-    logits[i] = expert < problem.experts ? __ldcg(problem.logits + token * problem.experts + expert)
-                                         : -INFINITY;
+    logits[i] = __ldcg(all + min(i * kWarpSize + lane, problem.experts - 1));
   }
 #pragma unroll
   for (int i = 0; i < kPerLane; ++i) {
@@ -63,6 +62,7 @@ TW_DEVICE float share_of(const Route& route, const RouteProblem& problem, std::i
                          int lane) {
   const float top = __shfl_sync(~0U, route.logit, 0), odds = expf(route.logit - top);
   float total = problem.renormalize ? odds : 0;
+#pragma unroll 1
   for (int expert = lane; !problem.renormalize && expert < problem.experts; expert += kWarpSize) {
     total += expf(__ldcg(problem.logits + token * problem.experts + expert) - top);
   }

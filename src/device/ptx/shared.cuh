@@ -36,6 +36,12 @@ TW_DEVICE std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+/// The inverse of shared_address.
+template <class T>
+TW_DEVICE T& shared_at(std::uint32_t address) {
+  return *static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
 TW_DEVICE uint4 load_shared(std::uint32_t address) {
   uint4 bits;
   asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
@@ -43,6 +49,16 @@ TW_DEVICE uint4 load_shared(std::uint32_t address) {
                : "r"(address)
                : "memory");
   return bits;
+}
+
+/// A lane that does not want it keeps its `bits`, and takes none of shared memory's time.
+TW_DEVICE void load_shared_if(bool is_wanted, std::uint32_t (&bits)[4], std::uint32_t address) {
+  asm volatile(
+      "{ .reg .pred wanted;\nsetp.ne.b32 wanted, %5, 0;\n"
+      "@wanted ld.shared.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+      : "+r"(bits[0]), "+r"(bits[1]), "+r"(bits[2]), "+r"(bits[3])
+      : "r"(address), "r"(int{is_wanted})
+      : "memory");
 }
 
 TW_DEVICE double load_shared_double(std::uint32_t address) {

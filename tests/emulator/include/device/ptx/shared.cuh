@@ -1,6 +1,8 @@
 // A model of src/device/ptx/shared.cuh.
 #pragma once
 
+#include <cstring>
+
 #include "device/ptx/swizzle.cuh"
 
 namespace tilewright::gpu::ptx {
@@ -19,8 +21,17 @@ inline std::uint32_t shared_address(const void* pointer) {
   return emulator::shared_address(pointer);
 }
 
+template <class T>
+T& shared_at(std::uint32_t address) {
+  return *reinterpret_cast<T*>(emulator::shared_pointer(address, alignof(T)));
+}
+
 inline uint4 load_shared(std::uint32_t address) {
   return *reinterpret_cast<uint4*>(emulator::shared_pointer(address, sizeof(uint4)));
+}
+
+inline void load_shared_if(bool is_wanted, std::uint32_t (&bits)[4], std::uint32_t address) {
+  if (is_wanted) std::memcpy(bits, &shared_at<uint4>(address), sizeof bits);
 }
 
 inline double load_shared_double(std::uint32_t address) {
