@@ -177,6 +177,9 @@ def test_factors_too_wide_to_pad(tier, mode, rng):
     (150, 90, 96),
     (150, 128, 112),
     (300, 191, 127),
+    (500, 160, 160),
+    (500, 139, 157),
+    (400, 287, 257),
     (30, 610, 609),
 )
 def test_large_batches(tier, mode, shape):

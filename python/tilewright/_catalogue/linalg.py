@@ -79,6 +79,7 @@ def trials_of_plans(tier: str) -> Iterator[OpTrial]:
             yield OpTrial("qr", "float32", sizes)
         for sizes in (17, 120, 61), (17, 91, 90), (17, 127, 99):  # register tiles that span warps
             yield OpTrial("qr", "float32", sizes, few_sms=True)
+        yield OpTrial("reflectors", "float32", (17, 141, 139), few_sms=True)  # it ends in one
         yield OpTrial("solve_triangular", "float32", (2, 150, 21), offset=1)
         yield OpTrial("solve_triangular", "float32", (2, 150, 1))
         yield OpTrial("lstsq", "float32", (2, 9, 21))

@@ -1,6 +1,7 @@
 #include "linalg/qr/planner.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/text.hpp"
 
@@ -135,13 +136,15 @@ int affordable_group(const QrShape& shape, Plan plan, bool holds_factors) {
   return wanted;
 }
 
-// The fewest slices, of equal size, that keep within the scratch allowance and a grid's limit.
+// Few slices, which keep within the scratch allowance and a grid's limit.
 std::int64_t slice_for(const QrShape& shape, const Plan& plan) {
   const std::int64_t allowed = allowed_elements(shape);
   const std::int64_t ctas = std::int64_t{ceil_div(shape.rows, kStripRows)} *
                             ceil_div(std::max({shape.cols, shape.q_cols, 1}), kWidth);
   const std::int64_t most = std::max<std::int64_t>(
       1, std::min(allowed / std::max<std::int64_t>(plan.workspace.total(), 1), kMostCtas / ctas));
+  // A panel has a CTA, so a slice is best whole waves of them.
+  if (most < shape.batch && most >= plan.sm_count) return most / plan.sm_count * plan.sm_count;
   return ceil_div(shape.batch, ceil_div(shape.batch, most));
 }
 
@@ -160,8 +163,13 @@ std::optional<int> register_tile_for(const QrShape& shape, const Plan& plan) {
 }
 
 // A few panels over whole groups go first. Last, they would need an update as deep as any other.
+// So do those over a power of two, if the matrix is large, or if its end then fits a register tile.
 int first_group_for(const QrShape& shape, const Plan& plan) {
-  const int over = round_up(ceil_div(std::min(shape.rows, shape.cols), kWidth), 2) % plan.group;
+  const int panels = panels_of(shape), paired = round_up(panels, 2);
+  const bool peels = panels > 16 || panels % 2 == 1;
+  const int whole =
+      peels ? std::min<int>(plan.group, std::bit_floor<unsigned>(paired)) : plan.group;
+  const int over = paired % whole;
   return over == 2 || over == 4 ? over : plan.group;
 }
 

@@ -103,7 +103,9 @@ class Slice {
       const int first = problem.q_cols > 0 ? 0 : group_start(col);
       return packed_panels(problem.rows - first).from(0, (col - first) / kWidth);
     };
+    int updated = problem.cols;  // the columns before this have met all the reflectors so far
     const auto reflect = [&](int first, int end, int col, int cols) {
+      updated = col + cols;
       update({problem.batch, problem.rows - first, std::min(cols, problem.cols - col),
               std::min(end, reflectors) - first, problem.h.from(0, first, first),
               triangles_.from(0, first), source(first, col), problem.h.from(0, first, col), true},
@@ -119,7 +121,8 @@ class Slice {
                      problem.tau.from(0, col),
                      {}};
       const bool is_even = col % (2 * kWidth) == 0;
-      if (is_even && problem.q_cols == 0 && finish_in_registers(panel)) return;
+      if (is_even && problem.q_cols == 0 && updated >= problem.cols && finish_in_registers(panel))
+        return;
 
       const bool paired = is_even && col + kWidth < reflectors &&
                           plan_.panel_ctas(panel.rows, 2, problem.batch) != 0;
@@ -144,9 +147,7 @@ class Slice {
   // A warp to each matrix does less work than a CTA, but takes longer over one.
   bool finish_in_registers(const Panel<T>& rest) const {
     const std::optional<int> register_tile = plan_.register_tile_for(rest.rows, rest.cols);
-    // Columns to the right of the next pair, or of the last panel, have not had their updates yet.
-    if (!register_tile || rest.cols > std::min(2 * kWidth, round_up(rest.rows, kWidth)))
-      return false;
+    if (!register_tile || rest.cols > 3 * kWidth) return false;
     if (rest.cols > kWidth && rest.batch < std::int64_t{2} * plan_.sm_count) return false;
     Kernels<T>::factor_small(
         {rest.batch, rest.rows, rest.cols, 0, 0, rest.a, rest.h, rest.tau, {}, {}}, *register_tile,
