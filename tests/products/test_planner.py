@@ -127,6 +127,12 @@ def test_no_part_of_a_long_dot_product_nears_32_bits(k):
     assert k / chosen.split_k + 32_768 < 2**31
 
 
+@every_generation
+def test_a_very_short_gemv_gives_a_thread_to_each_output(sm):
+    assert plan(sm, FP16, (9162, 1, 4)).kernel.name.startswith("direct")
+    assert plan(sm, FP16, (9162, 1, 400)).kernel.name.startswith("dot")
+
+
 def test_tf32_is_refused_for_other_dtypes():
     with pytest.raises(RuntimeError, match="float16"):
         tw.DeviceCapabilities.for_sm(90).best_matmul_kernel("float16", use_tf32=True)

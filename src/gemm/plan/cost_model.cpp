@@ -44,6 +44,7 @@ constexpr double kOffCacheLineTraffic = 1.3;
 constexpr double kMulticastTraffic = 0.011;  // the share of a row that each receiver pays even so
 constexpr double kNarrowRow = 1.8;           // of an MN-major operand that fills little of a box
 constexpr double kPerCrowdedRequest = 0.021;
+constexpr double kPerRowInHalfALine = 4;  // such requests, for each further row that shares it
 
 // Storing one accumulator of each thread, for a warp that has a scheduler to itself.
 constexpr double kAlignedValue = 4.7;
@@ -114,7 +115,9 @@ struct SideLoad {
     if (is_narrow) tma += kNarrowRow * span * std::max(0.0, 1 - rows / span) / multicast;
     zeroed =
         along_k ? 0 : smem_rows / span * static_cast<double>(-shape.k & (span - 1)) / multicast;
-    crowded = is_narrow ? 1.0 * span / multicast : 0;
+    const double sharers = kCacheLineBytes / 2.0 / (rows * size_of(shape.dtype));
+    const double requests = 1 + kPerRowInHalfALine * std::max(0.0, sharers - 1);
+    crowded = is_narrow ? requests * span / multicast : 0;
   }
 };
 

@@ -131,8 +131,8 @@ bool is_gemv(const GemmShape& shape) { return shape.m == 1 || shape.n == 1; }
 constexpr std::int64_t kManyMatrices = 64;
 
 bool is_too_small_to_share(const GemmShape& shape) {
-  const std::int64_t longest_sum = shape.batch >= kManyMatrices ? 32 : 4;
-  return shape.k == 0 || (is_gemv(shape) && shape.m * shape.n <= 256 && shape.k <= longest_sum);
+  const bool are_many_small = shape.batch >= kManyMatrices && shape.m * shape.n <= 256;
+  return shape.k == 0 || (is_gemv(shape) && shape.k <= (are_many_small ? 32 : 8));
 }
 
 // Small matrices leave most of every tile empty. A few of them stay on the tensor cores even so,

@@ -96,7 +96,8 @@ TW_DEVICE Wide<T> dot(const GemvParams& params, const T* row, std::int64_t row_s
       [&](const Term<Loaded, Loaded>& term) { add(term.values, term.factors, sums[0]); });
   StridedCursor<T> values(row, row_step, packed_length + lane, params.lanes);
   StridedCursor<T> factors(vector, params.problem.a.col_stride, packed_length + lane, params.lanes);
-  const auto load_element = [&](int) { return Term<T, T>{*values.next(), *factors.next()}; };
+  // Streamed like the vectors, or the matrix would push all else out of L2.
+  const auto load_element = [&](int) { return Term<T, T>{__ldcs(values.next()), *factors.next()}; };
   const auto add_element = [&](Term<T, T> term) {
     sums[1] = fma(W(term.values), W(term.factors), sums[1]);
   };
@@ -214,7 +215,7 @@ __global__ void __launch_bounds__(kGemvThreads)
 #pragma unroll
         for (int e = 0; e < kWidth<T>; ++e) {
           const T* value = across.next();
-          if (mine + e * spread < rows) term.values[e] = *value;
+          if (mine + e * spread < rows) term.values[e] = __ldcs(value);
         }
         return term;
       };
