@@ -17,6 +17,7 @@ from tilewright.bench.timing import (
     GpuClock,
     LaunchClock,
     PatientGpuClock,
+    let_blas_threads_rest,
     median_seconds,
 )
 
@@ -91,6 +92,8 @@ def _check_and_time(
     observed = work.observe(output) if work.observe else library.to_float64(output[work.sample])
     result.error = checked_error(observed, work.expected, work.tolerance)
 
+    if work.own_timing or host_time:  # the host's clock would see the reference's threads
+        let_blas_threads_rest()
     times = work.own_timing(rounds) if work.own_timing else _time(work, library, rounds, host_time)
     micros = {name: 1e6 * time for name, time in times.items()}
     if work.slow_peer and (seconds := work.slow_peer()):

@@ -19,15 +19,20 @@ class Clock(Protocol):
         """Seconds, for each of `count` calls."""
 
 
+def let_blas_threads_rest() -> None:
+    """Our OpenBLAS and NumPy's each keep their threads spinning for about 0.1 s after a call."""
+    time.sleep(0.15)
+
+
 class CpuClock:
     round_seconds = 0.05
 
     def __init__(self, shares_cores: bool) -> None:
-        # Our OpenBLAS and NumPy's each keep their threads spinning for about 0.1 s after a call.
-        self._pause = 0.15 if shares_cores else 0.0
+        self._shares_cores = shares_cores
 
     def time(self, call: Call, count: int) -> list[float]:
-        time.sleep(self._pause)
+        if self._shares_cores:
+            let_blas_threads_rest()
         samples = []
         for _ in range(count):
             start = time.perf_counter()
