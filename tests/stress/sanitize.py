@@ -26,7 +26,7 @@ from tilewright._catalogue.draw import Draw
 from tilewright._catalogue.gemm import TIERS_WITH_TMA
 from tilewright._catalogue.trial import flush_with_its_end
 
-FINISHED = "every call has returned"
+TRIAL, FINISHED = "trial of", "every call has returned"
 
 TOOLS = ("memcheck", "initcheck", "racecheck")
 UNDER_TOOL = os.environ.get("UNDER_TOOL")
@@ -69,18 +69,22 @@ def few_sms():
     tw.scheduler.destroy_context("few")
 
 
-def is_falsely_reported(trial):
+def is_falsely_reported(trial, tier):
     if UNDER_TOOL == "racecheck":
         # A warp hands a stage back by one lane's arrival at an mbarrier, and racecheck orders the
-        # next cp.async only after that lane's reads. In so long a sum the ring wraps around.
+        # next write only after that lane's reads. In these the ring wraps around.
+        if trial.family == "attention":
+            return trial.few_sms and tier == "sm90"
         return trial.family == "grouped" and len(trial.ranks) > 1 and trial.sizes[2] > 1024
     # The first stores by TMA. The second widens rows of its scratch that no route has or uses.
     return UNDER_TOOL == "initcheck" and trial.label.startswith(("fp8_both", "fp8_rounded_moe"))
 
 
 def run(part, tier):
-    for trial in itertools.filterfalse(is_falsely_reported, small_trials(tier, f"^{part}: ")):
-        print(trial.label, file=sys.stderr)
+    for trial in small_trials(tier, f"^{part}: "):
+        if is_falsely_reported(trial, tier):
+            continue
+        print(f"{TRIAL} {part}: {trial.label}", file=sys.stderr)
         with few_sms() if trial.few_sms else contextlib.nullcontext():
             trial.run("cuda")
     if (part, tier) == ("grouped", "simt"):  # only Blackwell's products would reach it
@@ -128,7 +132,7 @@ def jobs_for(parts, tiers):
     padding = ("--padding=256",)  # or an overrun could land in the pool's next block
     yield Job("memcheck", "all", steps(lambda *_: True), padding)
     yield Job("memcheck", "planted", ["planted:memcheck"], padding)
-    yield Job("initcheck", "all", steps(initcheck_sees_stores))
+    yield Job("initcheck", "all", steps(initcheck_sees_stores), ("--print-limit=0",))
     yield Job("initcheck", "planted", ["planted:initcheck"])
     for tier in tiers:  # by far the slowest tool
         yield Job("racecheck", tier, [f"{part}:{tier}" for part in parts if part != "gemm"])
@@ -145,14 +149,25 @@ def output_of(job, folder):
     return log.read_text()
 
 
+def is_harmless(report, place, trial):
+    """Initcheck's reports of unwritten bytes that nothing uses."""
+    if "Uninitialized" not in report or "size 16 " not in report:
+        return False
+    # It checks all 16 bytes of a cp.async that takes only those up to the end of a row.
+    is_partial_copy = re.search(r"split_kv_kernel|triangular::.*update_kernel", place)
+    moves_a_cache = trial.startswith(f"{TRIAL} models:") and "Copy<" in place  # in whole pages
+    return bool(is_partial_copy or moves_a_cache)
+
+
 def reports_in(output):
-    """The first of a tool's reports for each call, in two lines."""
-    reports, call = {}, ""
+    """The first of a tool's reports for each trial, in two lines."""
+    reports, trial = {}, ""
     for line, following in itertools.pairwise(output.splitlines()):
-        if not line.startswith("====="):
-            call = line
-        elif re.match(r"=+ \S", line) and not re.search("COMPUTE-SANITIZER|SUMMARY", line):
-            reports.setdefault(call, f"{call}\n{line}\n{following}")
+        is_report = re.match(r"=+ \S", line) and not re.search("COMPUTE-SANITIZER|SUMMARY", line)
+        if line.startswith(TRIAL):
+            trial = line
+        elif is_report and not is_harmless(line, following, trial):
+            reports.setdefault(trial, f"{trial}\n{line}\n{following}")
     return list(reports.values())
 
 
