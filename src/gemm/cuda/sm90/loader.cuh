@@ -65,7 +65,7 @@ struct DenseLoader {
           mask_(loader.multicast.mask_of(rank)),
           inner_(loader.has_inner ? tile.inner : 0),
           outer_(loader.has_outer ? tile.outer : 0),
-          policy_(ptx::cache_policy(loader.read_once)) {
+          policy_(ptx::box_policy(loader.read_once)) {
       const int member = loader.multicast.index_of(rank);
       first_k_ = member * loader.slice;
       const int rows = max(0, min(loader.rows - index * loader.source_rows, loader.source_rows));
