@@ -97,10 +97,8 @@ void add_nonpersistent(const Candidates& candidates, GemmPlan plan, int cluster,
   candidates.add_split(plan, splits, block_k);
 }
 
-void list_nonpersistent(const Candidates& candidates) {
+void list_nonpersistent(const Candidates& candidates, const OperandPlan& a, const OperandPlan& b) {
   const GemmShape& shape = candidates.shape;
-  const auto a = plan_in_place(shape.a), b = plan_in_place(shape.b);
-  if (arithmetic_of(shape) == Arithmetic::Tf32x3 || shape.gated || !a || !b) return;
   const std::int64_t sms = candidates.target.sm_count;
   for (int index = 0; index < std::ssize(kNonPersistentTiles); ++index) {
     const NonPersistentTile& tile = kNonPersistentTiles[index];
@@ -115,8 +113,8 @@ void list_nonpersistent(const Candidates& candidates) {
                   .tile = index,
                   .tile_m = tile.m,
                   .tile_n = tile.n,
-                  .a = *a,
-                  .b = *b};
+                  .a = a,
+                  .b = b};
     for (const int cluster : {1, 2, 3, 4, 6, 8}) {
       if (cluster == 1 || tiles * cluster <= 4 * sms)
         add_nonpersistent(candidates, plan, cluster, 1);
@@ -130,6 +128,20 @@ void list_nonpersistent(const Candidates& candidates) {
     plan.stores_from_registers = true;
     if (shape.is_plain()) add_nonpersistent(candidates, plan, 1, 1);
   }
+}
+
+// Every CTA would realign the same small operand, so beside a much larger one it may be staged.
+void list_nonpersistent(const Candidates& candidates) {
+  constexpr std::int64_t kMuchLarger = 4, kWorthAKernel = 4 << 20;
+  const GemmShape& shape = candidates.shape;
+  const auto a = plan_in_place(shape.a), b = plan_in_place(shape.b);
+  if (arithmetic_of(shape) == Arithmetic::Tf32x3 || shape.gated || !a || !b) return;
+  list_nonpersistent(candidates, *a, *b);
+  if (!a->realigned || !b->realigned || shape.operand_bytes() < kWorthAKernel) return;
+  if (kMuchLarger * shape.m <= shape.n)
+    list_nonpersistent(candidates, plan_operand(shape, shape.a, shape.m, true, true, false), *b);
+  if (kMuchLarger * shape.n <= shape.m)
+    list_nonpersistent(candidates, *a, plan_operand(shape, shape.b, shape.n, true, true, false));
 }
 
 }  // namespace

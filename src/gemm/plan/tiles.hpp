@@ -75,7 +75,7 @@ inline constexpr std::array kWgmmaTiles = {
     WgmmaTile{128, 224, 2, false, 2}, WgmmaTile{128, 160, 2, false, 1},
     WgmmaTile{128, 96, 2, false, 2},  WgmmaTile{64, 160, 1, false, 2},
     WgmmaTile{64, 96, 1, false, 2},   WgmmaTile{192, 192, 3, false, 1},
-    WgmmaTile{192, 160, 3, false, 1},
+    WgmmaTile{192, 160, 3, false, 1}, WgmmaTile{192, 128, 3, false, 1},
 };
 
 /// A tile of Hopper's non-persistent kernel. Its two warpgroups have 64 rows each, or half of the
