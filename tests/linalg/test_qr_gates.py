@@ -78,6 +78,14 @@ def test_around_the_register_tiles_that_span_warps(tier, mode, shape):
     check_families(tier, mode, *shape)
 
 
+@engines(GPU_TIERS)
+@every_shape((130, 130), (132, 132), (133, 133), (259, 257), (129, 260), (513, 513), (1028, 257))
+def test_matrices_that_shed_a_border(tier, mode, shape):
+    values = draw(np.random.default_rng(shape), EVERY_FAMILY, *shape, mode.dtype, cond=2)
+    for layout in "contiguous", "transposed":
+        check_factorizations(tier, mode, values, EVERY_FAMILY, a=place(values, "cuda", layout))
+
+
 @engines(("cpu", "sm90"), tf32=False)
 @every_shape(8, 16, 32, 64, 128)
 def test_one_side_at_a_boundary(tier, mode, shape):

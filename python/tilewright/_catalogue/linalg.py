@@ -73,6 +73,7 @@ def trials_of_plans(tier: str) -> Iterator[OpTrial]:
     for sizes in (2, 75, 67), (1, 601, 70), (1, 9001, 33):  # panels, two at a time, and TSQR
         yield OpTrial("qr", "float32", sizes)
     yield OpTrial("reflectors", "float32", (2, 131, 37), offset=1)
+    yield OpTrial("reflectors", "float32", (2, 131, 129))  # it sheds a border
     yield OpTrial("qr", "float64", (1, 301, 35))
     if tier in ("cpu", "simt"):  # the kernels that every tier shares
         for sizes in (5, 7, 6), (3, 13, 16), (3, 31, 27), (3, 70, 35), (3, 61, 50), (3, 101, 30):

@@ -65,6 +65,22 @@ inline constexpr RegisterTile kRegisterTiles[] = {
 /// Only the first five fit in float64.
 constexpr int register_tile_count(int element_bytes) { return element_bytes == 4 ? 11 : 5; }
 
+/// A matrix that is just larger than whole tiles first sheds a border of this many rows and
+/// columns.
+inline constexpr int kBorder = 4;
+
+/// The columns that a CTA reflects by them. Wider tiles ask less of L2, if three still fit an SM.
+constexpr int border_tile_cols(int rows, int element_bytes) {
+  return rows * element_bytes <= 2100 ? 32 : 16;
+}
+
+/// Of those columns in shared memory. It is odd, to spread a row over the banks.
+TW_HOST_DEVICE constexpr int border_pitch(int rows) { return round_up(rows, 4) + 1; }
+
+constexpr int border_shared_bytes(int rows, int element_bytes) {
+  return element_bytes * (kBorder + border_tile_cols(rows, element_bytes)) * border_pitch(rows);
+}
+
 /// How an update multiplies.
 enum class Products : std::uint8_t {
   Fma,
@@ -136,6 +152,7 @@ struct Workspace {
 };
 
 struct Plan {
+  bool has_border = false;           ///< If so, all else is planned for what is inside it.
   std::optional<int> register_tile;  ///< If the matrices fit one, a single kernel does everything.
   Products products = Products::Fma;
   int element_bytes = 4;

@@ -114,6 +114,7 @@ Workspace workspace_for(const QrShape& shape, const Plan& plan, bool holds_facto
     workspace.packed = packed_elements(kept, ceil_div(shape.rows, kChunkRows));
   }
   if (!plan.packs || shape.job == QrJob::Multiply) workspace.triangles = panels * kSquare;
+  if (plan.has_border && plan.packs) workspace.triangles = kSquare;
   const int gram_parts = ceil_div(shape.rows, plan.gram_rows);
   const std::int64_t grams = gram_parts > 1 ? panels * gram_parts * kSquare : 0;
   workspace.shared = std::max(
@@ -173,22 +174,11 @@ int first_group_for(const QrShape& shape, const Plan& plan) {
   return over == 2 || over == 4 ? over : plan.group;
 }
 
-}  // namespace
-
-householder::Plan plan_qr(const QrShape& shape, const Target& target) {
+// What follows from the device and the dtype alone.
+Plan limits_for(const QrShape& shape, const Target& target) {
   Plan plan;
   plan.element_bytes = static_cast<int>(size_of(shape.dtype));
   plan.sm_count = target.sm_count;
-  plan.register_tile = register_tile_for(shape, plan);
-  if (plan.register_tile) {
-    plan.slice = std::min(shape.batch, kMostCtas);
-    return plan;
-  }
-
-  if (shape.dtype == DType::Float32 && target.allows(Tier::Sm80)) {
-    plan.products = shape.tf32 ? Products::Tf32 : Products::Tf32x3;
-  }
-  if (shape.dtype == DType::Float64 && target.has_fp64_mma()) plan.products = Products::Fp64;
   plan.shared_bytes = static_cast<int>(target.shared_mem_per_block);
   plan.cluster = target.largest_cluster(kLargestCluster);
   plan.panel_rows = panel_rows_for(1, plan, target);
@@ -196,6 +186,38 @@ householder::Plan plan_qr(const QrShape& shape, const Target& target) {
   const int crowded = most_paired_bands(plan.element_bytes);
   const bool fits = 2 * panel_shared_bytes(crowded, plan.element_bytes) <= plan.shared_bytes;
   plan.crowded_pair_rows = fits ? crowded * kBandRows : plan.pair_rows;
+  return plan;
+}
+
+// A border costs one pass over the matrix, which is less than a band and a tile that are nearly
+// empty do.
+bool gains_from_border(const QrShape& shape, const Plan& plan) {
+  const auto is_just_over = [](int side, int step) {
+    return side > step && (side - 1) % step < kBorder;
+  };
+  return shape.job == QrJob::Factor && is_just_over(shape.rows, kBandRows) &&
+         is_just_over(shape.cols, kPackedTileCols) && plan.panel_ctas(shape.rows, 1, 1) != 0 &&
+         2 * border_shared_bytes(shape.rows, plan.element_bytes) <= plan.shared_bytes;
+}
+
+}  // namespace
+
+householder::Plan plan_qr(const QrShape& whole, const Target& target) {
+  Plan plan = limits_for(whole, target);
+  plan.has_border = gains_from_border(whole, plan);
+  QrShape shape = whole;
+  if (plan.has_border) shape.rows -= kBorder, shape.cols -= kBorder;
+  plan.register_tile = register_tile_for(shape, plan);
+  if (plan.register_tile) {
+    plan.workspace.triangles = plan.has_border ? kSquare : 0;
+    plan.slice = plan.has_border ? slice_for(shape, plan) : std::min(shape.batch, kMostCtas);
+    return plan;
+  }
+
+  if (shape.dtype == DType::Float32 && target.allows(Tier::Sm80)) {
+    plan.products = shape.tf32 ? Products::Tf32 : Products::Tf32x3;
+  }
+  if (shape.dtype == DType::Float64 && target.has_fp64_mma()) plan.products = Products::Fp64;
   plan.leaf_rows = leaf_rows_for(shape, plan);
   plan.tree_rows =
       static_cast<int>(kWorkingBytes / 2 / kSquare / plan.element_bytes) * plan.leaf_rows;

@@ -120,6 +120,18 @@ TEST(QrPlannerOnHopper, OnlyOddMatricesOfManyPanelsAreFactoredInScratch) {
   EXPECT_EQ(pitch(129, 2000000), 0);
 }
 
+TEST(QrPlannerOnHopper, MatricesJustOverWholeTilesShedABorder) {
+  const Target target = Target::of(DeviceCapabilities::for_sm(90));
+  const auto has_border = [&](int rows, int cols, QrJob job = QrJob::Factor) {
+    return plan_qr({job, DType::Float32, 640, rows, cols}, target).has_border;
+  };
+  for (const int side : {129, 132, 257, 513, 516, 1025}) EXPECT_TRUE(has_border(side, side));
+  for (const int side : {1, 65, 128, 133, 512, 517, 4097}) EXPECT_FALSE(has_border(side, side));
+  EXPECT_TRUE(has_border(513, 65));
+  EXPECT_FALSE(has_border(513, 1));
+  EXPECT_FALSE(has_border(513, 513, QrJob::Decompose));
+}
+
 TEST(QrPlannerOnHopper, ClustersFitHoweverAContextsSmsAreSpread) {
   Target target = Target::of(DeviceCapabilities::for_sm(90));
   for (const auto& [sm_count, cluster] :

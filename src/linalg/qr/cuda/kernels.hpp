@@ -76,6 +76,14 @@ struct UpdateLaunch {
   T* sent = nullptr;      ///< a square for every CTA
 };
 
+/// Q.T @ source, for the kBorder reflectors in `v`. Its first kBorder rows go to `top`.
+template <class T>
+struct Border {
+  std::int64_t batch;
+  int rows, cols;
+  Matrices<T> v, t, source, top, rest;
+};
+
 /// Finds each panel's T from `v` and `tau`. `t` has no gaps.
 template <class T>
 struct Triangles {
@@ -106,6 +114,7 @@ struct Kernels {
 
   static void update(const Update<T>& update, const RowSplit& split, Products products,
                      const UpdateLaunch<T>& launch, void* stream);
+  static void reflect_border(const Border<T>& border, void* stream);
   static void build_triangles(const Triangles<T>& problem, void* stream);
 
   /// Adds up each of `runs` runs of `length` squares, into every `spacing`-th square of `sums`.

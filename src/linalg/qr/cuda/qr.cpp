@@ -34,10 +34,11 @@ class Slice {
   }
 
   void factorise(Factorisation<T> problem) const {
+    const bool in_scratch = plan_.workspace.pitch != 0;
+    if (plan_.has_border) problem = shed_border(problem, in_scratch);
     if (plan_.register_tile)
       return Kernels<T>::factor_small(problem, *plan_.register_tile, stream_);
     const Matrices<T> wanted = problem.h;
-    const bool in_scratch = plan_.workspace.pitch != 0;
     if (in_scratch) problem.h = factors_;
     if (wanted.data != nullptr) {
       factor_blocked(problem);
@@ -82,6 +83,22 @@ class Slice {
  private:
   PackedPanels packed_panels(int rows) const {
     return {packed_, plan_.workspace.packed, ceil_div(rows, kChunkRows)};
+  }
+
+  // Finishes the first rows and columns of h, and returns what is left to do.
+  Factorisation<T> shed_border(Factorisation<T> problem, bool in_scratch) const {
+    const Matrices<T> inside = problem.h.from(0, kBorder, kBorder);
+    const Matrices<T> rest = in_scratch ? factors_ : inside;
+    factor_panel(
+        {problem.batch, problem.rows, kBorder, problem.a, problem.h, problem.tau, triangles_},
+        shared_);
+    Kernels<T>::reflect_border(
+        {problem.batch, problem.rows, problem.cols - kBorder, problem.h, triangles_,
+         problem.a.from(0, 0, kBorder), problem.h.from(0, 0, kBorder), rest},
+        stream_);
+    problem.rows -= kBorder, problem.cols -= kBorder;
+    problem.a = rest, problem.h = inside, problem.tau = problem.tau.from(0, kBorder);
+    return problem;
   }
 
   // Within a group this is Elmroth and Gustavson's recursive QR, unrolled: the second panel is

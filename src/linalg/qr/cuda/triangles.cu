@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(kTriangleThreads)
 }
 
 // A CTA to kExtractRows rows of a tile of columns. A warp takes four of the columns, a row in each
-// lane, which suits results of any alignment.
+// lane. The rows are rotated so that its stores fill whole sectors, at any alignment.
 template <class T>
 __global__ void __launch_bounds__(kTriangleThreads) extract_kernel(const Extraction<T> problem) {
   gpu::wait_for_previous_kernel();
@@ -122,16 +122,22 @@ __global__ void __launch_bounds__(kTriangleThreads) extract_kernel(const Extract
   const Window<T> h{problem.h.from(matrix), end, problem.cols};
   const Matrices<T> out = problem.out.from(matrix);
 
-  for (int first_row = begin + lane_index(); first_row < end; first_row += 4 * 32) {
+  const int span = round_up(end - begin, 128);
+  const auto row_of = [&](int place, int col) {
+    const auto address = reinterpret_cast<std::uintptr_t>(&out(begin, col));
+    place += static_cast<int>(-address % 32 / sizeof(T));
+    return begin + (place < span ? place : place - span);
+  };
+  for (int first = lane_index(); first < span; first += 128) {
     T values[16];
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
-      const int row = first_row + i % 4 * 32, col = first_col + i / 4;
+      const int col = first_col + i / 4, row = row_of(first + i % 4 * 32, col);
       values[i] = problem.upper && row > col ? 0 : h.read(row, col);
     }
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
-      const int row = first_row + i % 4 * 32, col = first_col + i / 4;
+      const int col = first_col + i / 4, row = row_of(first + i % 4 * 32, col);
       if (row < end && col < problem.cols) out(row, col) = values[i];
     }
   }
