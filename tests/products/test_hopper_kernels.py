@@ -39,6 +39,13 @@ def test_depths_around_every_stage_count(tier, mode, layouts):
         check_matmul(tier, mode, shape, (*layouts, "contiguous"), every_plan=True)
 
 
+@both_widths
+@pytest.mark.parametrize("layouts", MISALIGNED[1:3], ids="-".join)
+@pytest.mark.parametrize("shape", [(9, 1031, 2051), (1031, 70, 2051)], ids=shape_id)
+def test_a_large_operand_is_realigned_beside_a_staged_one(tier, mode, layouts, shape):
+    check_matmul(tier, mode, shape, (*layouts, "contiguous"), every_plan=True)
+
+
 @half_modes
 @pytest.mark.parametrize("layout", ["padded", "padded_transposed"])
 @pytest.mark.parametrize("n", [88, 168, 232, 456])

@@ -121,6 +121,13 @@ def test_hopper_gives_small_products_to_its_nonpersistent_kernel():
     assert "nonpersistent" not in plan(90, BF16, (4095, 4097, 4093)).kernel.name
 
 
+@pytest.mark.parametrize("mode", [BF16, TF32], ids=lambda mode: mode.name)
+def test_a_thin_product_copies_at_most_its_small_operand(mode):
+    chosen = plan(90, mode, (9001, 13, 9001))
+    assert chosen.scratch_bytes < 1 << 20
+    assert chosen.shared_bytes <= 113 << 10  # two CTAs share an SM
+
+
 @pytest.mark.parametrize("k", [2**31 - 4352, 2**31 - 20_000, 2**31, 2**33])
 def test_no_part_of_a_long_dot_product_nears_32_bits(k):
     chosen = plan(90, BF16, (1, 50_000, k))

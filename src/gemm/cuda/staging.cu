@@ -10,7 +10,7 @@ namespace tilewright::gpu {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kSide = 64;
+constexpr int kSide = kStagedSide;
 
 // A square goes through shared memory, so that it is read in the source's order, whatever its
 // alignment, and written 16 bytes at a time. Words are copied as bits; floats are split.

@@ -9,52 +9,60 @@
 namespace tilewright::ops {
 namespace {
 
-constexpr double kL2BytesPerSm = 48;       // with every SM drawing on it
-constexpr double kPortBytes = 97;          // the most that one SM can take in
-constexpr double kContention = 0.12;       // see overlap
-constexpr double kExposed = 0.65;          // of the shorter of the times on the SMs and in memory
-constexpr double kMemoryByThreads = 0.97;  // times TMA's time
-constexpr double kStagingKernels = 2700;
+constexpr double kL2BytesPerSm = 64.9;      // with every SM drawing on it
+constexpr double kPortBytes = 94.3;         // the most that one SM can take in
+constexpr double kContention = 0.111;       // see overlap
+constexpr double kExposed = 0.566;          // of the shorter of the times on the SMs and in memory
+constexpr double kMemoryByThreads = 0.997;  // times TMA's time
+constexpr double kScatteredTrips = 1.2;     // more, for a result that is stored in parts of sectors
+constexpr double kStagingKernels = 2720;
 constexpr double kScratchTrips = 2.3;  // to memory and back, with nothing to hide them
-constexpr double kReductionKernel = 4100;
-constexpr double kPerSplit = 66;
-constexpr double kPartialTrips = 2.1;
+constexpr double kPerStagedSquare = 974;
+constexpr double kReductionKernel = 5680;
+constexpr double kPerSplit = 13.3;
+constexpr double kPartialTrips = 1.46;
 
 // The persistent kernel.
-constexpr double kPersistentStart = 3200;  // later than the non-persistent kernel's
-constexpr double kMulticastStart = 22;     // for each doubling of a cluster
-constexpr double kPerMultiplied = 0.025;   // for each block and each result of a tile
-constexpr double kThroughRegisters = 97;   // for each block of an MN-major TF32 a
-constexpr double kMulticastStall = 2.4;    // for each block and each doubling
-constexpr double kLongestWait = 1500;      // for a block, of which the ring hides its share
-constexpr double kPerSharedRead = 0.025;
-constexpr double kPerTile = 640;
-constexpr double kPingPongTile = 1000;
-constexpr double kFirstLoad = 1.2;     // times a later block's
-constexpr double kZeroedRow = 0.69;    // of an MN-major box, past the end of k
-constexpr double kLastPingPong = 1.2;  // epilogues that nothing hides
-constexpr double kClusterReduction = 1600;
-constexpr double kPerSummedValue = 31;
+constexpr double kPersistentStart = 3990;   // later than the non-persistent kernel's
+constexpr double kMulticastStart = 23.4;    // for each doubling of a cluster
+constexpr double kPerMultiplied = 0.0263;   // for each block and each result of a tile
+constexpr double kThroughRegisters = 93.6;  // for each block of an MN-major TF32 a
+constexpr double kMulticastStall = 2.23;    // for each block and each doubling
+constexpr double kLongestWait = 1470;       // for a block, of which the ring hides its share
+constexpr double kPerSharedRead = 0.02;
+constexpr double kPerTile = 410;
+constexpr double kPingPongTile = 598;
+constexpr double kFirstLoad = 1.25;     // times a later block's
+constexpr double kZeroedRow = 0.513;    // of an MN-major box, past the end of k
+constexpr double kUnhidden = 0.376;     // of the shorter of a ping-pong main loop and epilogue
+constexpr double kLastPingPong = 1.08;  // epilogues that nothing hides
+constexpr double kClusterReduction = 1640;
+constexpr double kMemoryInParts = 1.15;  // times its time, if a cluster splits K
+constexpr double kPerSummedValue = 29.6;
 
 // TMA's cycles for a 128-byte row that starts inside a sector, or inside a cache line.
-constexpr double kOffSectorRow = 2;
-constexpr double kOffCacheLineRow = 1.5;
-constexpr double kOffSectorTraffic = 1.8;  // as a multiple of an aligned row's
-constexpr double kOffCacheLineTraffic = 1.3;
-constexpr double kMulticastTraffic = 0.011;  // the share of a row that each receiver pays even so
-constexpr double kNarrowRow = 1.8;           // of an MN-major operand that fills little of a box
-constexpr double kPerCrowdedRequest = 0.021;
-constexpr double kPerRowInHalfALine = 4;  // such requests, for each further row that shares it
+constexpr double kOffSectorRow = 1.95;
+constexpr double kOffCacheLineRow = 1.35;
+constexpr double kOffSectorTraffic = 2.06;  // as a multiple of an aligned row's
+constexpr double kOffCacheLineTraffic = 1.43;
+constexpr double kMulticastTraffic = 0.0104;  // the share of a row that each receiver pays even so
+constexpr double kNarrowRow = 1.74;           // of an MN-major operand that fills little of a box
+constexpr double kPerCrowdedRequest = 0.0111;
+constexpr double kPerRowInHalfALine = 2.68;  // such requests, for each further row that shares it
 
 // Storing one accumulator of each thread, for a warp that has a scheduler to itself.
-constexpr double kAlignedValue = 4.7;
-constexpr double kOffSectorValue = 8.2;
-constexpr double kMisalignedValue = 36;
-constexpr double kSwappedValue = 52;
-constexpr double kColumnValue = 5.6;
-constexpr double kMisalignedColumnValue = 34;
-constexpr double kWideValue = 1.3;  // times any of those, in float32
-constexpr double kPartialValue = 14;
+constexpr double kAlignedValue = 7.58;
+constexpr double kOffCacheLineValue = 6.57;
+constexpr double kOffSectorValue = 9.7;
+constexpr double kMisalignedValue = 40;
+constexpr double kSwappedValue = 54.5;
+constexpr double kColumnValue = 8.33;
+constexpr double kMisalignedColumnValue = 9.87;
+constexpr double kWideValue = 1.22;      // times any of those, in float32
+constexpr double kOneBoxValue = 1.13;    // and if each store waits for the last
+constexpr double kNarrowValue = 52.3;    // in a tile too narrow for TMA
+constexpr double kExposedStall = 0.482;  // the share of it that more warps would hide
+constexpr double kPartialValue = 16;
 
 // The time that one SM spends on one tile.
 struct TileCost {
@@ -73,7 +81,12 @@ double epilogue_per_value(const GemmPlan& plan, const GemmShape& shape) {
   double cycles = plan.swapped                      ? kSwappedValue
                   : !shape.out.aligned_rows         ? kMisalignedValue
                   : shape.out.pitch_alignment == 16 ? kOffSectorValue
+                  : shape.out.pitch_alignment == 32 ? kOffCacheLineValue
                                                     : kAlignedValue;
+  if (plan.family == GemmFamily::Wgmma && !plan.swapped && shape.out.aligned_rows) {
+    if (kWgmmaTiles[plan.tile].boxes == 1) cycles *= kOneBoxValue;
+    if (plan.tile_n * size_of(shape.out_dtype) < kSwizzleBytes) cycles = kNarrowValue;
+  }
   if (shape.out_dtype == DType::Float32) cycles *= kWideValue;
   if (shape.gated) cycles += 35;
   if (shape.has_c()) cycles += 20;
@@ -93,10 +106,13 @@ struct SideLoad {
 
   SideLoad(const GemmShape& shape, const MatrixLayout& layout, const OperandPlan& how,
            std::int64_t all_rows, int tile_rows, int multicast) {
-    const int alignment = how.staged_bytes > 0
-                              ? alignment_of(how.staged_pitch * size_of(shape.dtype))
-                              : layout.pitch_alignment;
     const bool along_k = how.major == Major::K;
+    const int of_pitch = how.staged_bytes > 0
+                             ? alignment_of(how.staged_pitch * size_of(shape.dtype))
+                             : layout.pitch_alignment;
+    const bool tiles_shift = !along_k && all_rows > tile_rows;
+    const int alignment =
+        std::min(of_pitch, alignment_of(tiles_shift ? tile_rows * size_of(shape.dtype) : 0));
     const int span = shape.block_k();
     const double rows = rows_inside(all_rows, tile_rows);
     const double smem_rows = along_k ? rows : std::ceil(rows / span) * span;
@@ -159,8 +175,11 @@ TileCost tile_cost(const GemmPlan& plan, const GemmShape& shape) {
         kPerSharedRead * shared_reads + kMulticastStall * multicast_doublings(plan) +
         (plan.arithmetic == Arithmetic::Tf32 && plan.a.major == Major::MN ? kThroughRegisters : 0);
     const bool ping_pong = kWgmmaTiles[plan.tile].ping_pong;
+    const int storing = ping_pong ? 2 : kWgmmaTiles[plan.tile].consumers;
+    const double stalled =
+        shape.out.aligned_rows ? 1 : std::lerp(1.0, 2.0 / storing, kExposedStall);
     return {overlap(stage + stalls, kLongestWait / (plan.stages - 1)) * blocks_per_k,
-            epilogue + (ping_pong ? kPingPongTile : kPerTile), ping_pong};
+            stalled * epilogue + (ping_pong ? kPingPongTile : kPerTile), ping_pong};
   }
   const MmaTile& tile = kMmaTiles[plan.tile];
   const double shared_reads = tile.warps_m * tile.warps_n * (tile.warp_rows() + tile.warp_cols());
@@ -184,7 +203,9 @@ double cycles_in_waves(const GemmPlan& plan, const GemmShape& shape, const Targe
   const double main_loop = overlap(tile.per_k * k, load.per_k * k + load.per_tile);
   const double first_block = kFirstLoad * load.per_k * shape.block_k();
   if (!tile.overlapped) return first_block + waves * (main_loop + tile.epilogue);
-  return first_block + main_loop + (waves - 1) * std::max(main_loop, tile.epilogue) +
+  return first_block + main_loop +
+         (waves - 1) *
+             (std::max(main_loop, tile.epilogue) + kUnhidden * std::min(main_loop, tile.epilogue)) +
          kLastPingPong * tile.epilogue;
 }
 
@@ -196,19 +217,19 @@ struct CtaCost {
 };
 
 CtaCost nonpersistent_loop(const GemmPlan& plan, const GemmShape& shape) {
-  constexpr double kCtaRow = 1.8;  // to set up, and for the last block
-  constexpr double kCtaRealignedRow = 0.28;
-  constexpr double kPerBlock = 390;
-  constexpr double kPerTf32Block = 390;
-  constexpr double kPerRow = 0.88;
-  constexpr double kPerTf32Row = 2.9;
-  constexpr double kPerRealignedRow = 2;
-  constexpr double kPerShiftedTf32Row = 0.31;
-  constexpr double kPerArea = 0.042;
-  constexpr double kCopyWait = 1200;
-  constexpr double kCopiedRow = 2.5;
-  constexpr double kCopiedOffLineRow = 3.7;
-  constexpr double kCopiedRealignedRow = 8;
+  constexpr double kCtaRow = 0.819;  // to set up, and for the last block
+  constexpr double kCtaRealignedRow = 0.144;
+  constexpr double kPerBlock = 294;
+  constexpr double kPerTf32Block = 242;
+  constexpr double kPerRow = 0.63;
+  constexpr double kPerTf32Row = 4.69;
+  constexpr double kPerRealignedRow = 5.04;
+  constexpr double kPerShiftedTf32Row = 0.211;
+  constexpr double kPerArea = 0.0162;
+  constexpr double kCopyWait = 2650;
+  constexpr double kCopiedRow = 2.32;
+  constexpr double kCopiedOffLineRow = 3.37;
+  constexpr double kCopiedRealignedRow = 10;
 
   const bool is_tf32 = plan.arithmetic == Arithmetic::Tf32;
   const double rows = plan.tile_m + plan.tile_n;
@@ -238,20 +259,20 @@ CtaCost nonpersistent_loop(const GemmPlan& plan, const GemmShape& shape) {
 }
 
 CtaCost nonpersistent_store(const GemmPlan& plan, const GemmShape& shape) {
-  constexpr double kBoxesStart = 960;
-  constexpr double kBoxValue = 17;
-  constexpr double kSectorsStart = 380;
-  constexpr double kSectorsValue = 11;
-  constexpr double kRegisterValue = 20;
-  constexpr double kClusterStart = 1000;
-  constexpr double kPerClusterCta = 12;
-  constexpr double kClusterValue = 55;
+  constexpr double kBoxesStart = 1140;
+  constexpr double kBoxValue = 30.9;
+  constexpr double kSectorsStart = 371;
+  constexpr double kSectorsValue = 24.3;
+  constexpr double kRegisterValue = 28.1;
+  constexpr double kClusterStart = 959;
+  constexpr double kPerClusterCta = 4.03;
+  constexpr double kClusterValue = 84.6;
   constexpr double kFusedValue = 28;
-  constexpr double kStoredByte = 0.011;
-  constexpr double kRegisterResult = 0.21;
-  constexpr double kUnpairedResult = 0.52;
-  constexpr double kTransposedResult = 0.15;
-  constexpr double kPartOfSector = 4.5;
+  constexpr double kStoredByte = 0.00516;
+  constexpr double kRegisterResult = 0.205;
+  constexpr double kUnpairedResult = 0.7;
+  constexpr double kTransposedResult = 0.182;
+  constexpr double kPartOfSector = 3.89;
 
   const double values = 1.0 * plan.tile_m * plan.tile_n / NonPersistentTile::kThreads;
   const double rows = rows_inside(shape.m, plan.tile_m), cols = rows_inside(shape.n, plan.tile_n);
@@ -280,10 +301,10 @@ CtaCost nonpersistent_store(const GemmPlan& plan, const GemmShape& shape) {
 }
 
 double nonpersistent_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
-  constexpr double kFirstBlock = 2800;
-  constexpr double kLaterRound = 1000;
-  constexpr double kCrowding = 0.52;  // of a CTA's own time, for each other one on its SM
-  constexpr double kUneven = 0.99;    // how far the busiest SM sets the pace of loads
+  constexpr double kFirstBlock = 3550;
+  constexpr double kLaterRound = 1220;
+  constexpr double kCrowding = 0.701;  // of a CTA's own time, for each other one on its SM
+  constexpr double kUneven = 0.484;    // how far the busiest SM sets the pace of loads
 
   const CtaCost loop = nonpersistent_loop(plan, shape), store = nonpersistent_store(plan, shape);
   const auto resident = std::min<std::int64_t>(
@@ -318,18 +339,18 @@ double fp64_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Targe
 
 // Each of the direct kernel's warps has a tile, and waits for every block of it.
 double direct_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
-  constexpr double kFirstWarps = 1950;
-  constexpr double kWarpTile = 32.1;
-  constexpr double kWarpBlock = 85.7;
-  constexpr double kVectorRow = 0.527;  // for each block
-  constexpr double kLoneRow = 1.71;
-  constexpr double kWideRow = 2.24;  // times those, in float32
-  constexpr double kVectorResult = 0.021;
-  constexpr double kLoneResult = 0.0821;
-  constexpr double kSplitRow = 0.928;  // a row of a tile that ends inside a sector
-  constexpr double kWarpStart = 334;
-  constexpr double kWarpWait = 719;
-  constexpr double kLoneWait = 897;
+  constexpr double kFirstWarps = 2080;
+  constexpr double kWarpTile = 15.3;
+  constexpr double kWarpBlock = 122;
+  constexpr double kVectorRow = 0.48;  // for each block
+  constexpr double kLoneRow = 1.76;
+  constexpr double kWideRow = 2.44;  // times those, in float32
+  constexpr double kVectorResult = 0.015;
+  constexpr double kLoneResult = 0.0578;
+  constexpr double kSplitRow = 0.66;  // a row of a tile that ends inside a sector
+  constexpr double kWarpStart = 249;
+  constexpr double kWarpWait = 894;
+  constexpr double kLoneWait = 2150;
 
   const auto in_vectors = [&](const OperandPlan& how, std::int64_t rows) {
     return (how.major == Major::K ? shape.k : rows) % 4 == 0;
@@ -367,15 +388,22 @@ double overlap(double first, double second) {
 }
 
 double memory_cycles(const GemmShape& shape, const Target& target) {
-  const auto out_bytes =
-      static_cast<double>(shape.batch * shape.m * shape.n * size_of(shape.out_dtype));
-  return (shape.operand_bytes() + out_bytes) / (kMemoryBytesPerSm * target.sm_count);
+  return (shape.operand_bytes() + shape.out_bytes()) / (kMemoryBytesPerSm * target.sm_count);
 }
 
-double staging_cycles(const GemmPlan& plan, const Target& target) {
+double staging_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
   const auto bytes = static_cast<double>(plan.scratch_bytes() - plan.partial_bytes);
   if (bytes == 0) return 0;
-  return kStagingKernels + kScratchTrips * bytes / (kMemoryBytesPerSm * target.sm_count);
+  const auto squares = [&](const MatrixLayout& layout, const OperandPlan& how, std::int64_t rows) {
+    if (how.staged_bytes == 0) return 0.0;
+    return static_cast<double>(layout.distinct * ceil_div(rows, kStagedSide) *
+                               ceil_div(shape.k, kStagedSide));
+  };
+  const double all_squares = squares(shape.a, plan.a, shape.m) + squares(shape.b, plan.b, shape.n) +
+                             squares(shape.up, plan.up, shape.n);
+  return kStagingKernels +
+         overlap(kScratchTrips * bytes / kMemoryBytesPerSm, kPerStagedSquare * all_squares) /
+             target.sm_count;
 }
 
 double estimate_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
@@ -390,13 +418,18 @@ double estimate_cycles(const GemmPlan& plan, const GemmShape& shape, const Targe
                                          : cycles_in_waves(plan, shape, target);
   const double bandwidth = kMemoryBytesPerSm * target.sm_count;
   const bool by_threads = is_nonpersistent || is_direct;
-  const double memory = memory_cycles(shape, target) * (by_threads ? kMemoryByThreads : 1);
+  const bool is_scattered =
+      !by_threads && plan.swapped && plan.splits == 1 && !shape.out.aligned_columns;
+  const double memory = memory_cycles(shape, target) * (by_threads           ? kMemoryByThreads
+                                                        : plan.cluster_k > 1 ? kMemoryInParts
+                                                                             : 1) +
+                        (is_scattered ? kScatteredTrips * shape.out_bytes() / bandwidth : 0);
   double cycles = overlap(on_sms, memory) + kExposed * std::min(on_sms, memory);
   if (!by_threads && !is_fp64) {
     cycles += kPersistentStart + kMulticastStart * multicast_doublings(plan) +
               (plan.cluster_k > 1 ? kClusterReduction : 0);
   }
-  cycles += staging_cycles(plan, target);
+  cycles += staging_cycles(plan, shape, target);
   if (plan.splits > 1) cycles += kReductionKernel + kPerSplit * plan.splits;
   return cycles + kPartialTrips * static_cast<double>(plan.partial_bytes) / bandwidth;
 }

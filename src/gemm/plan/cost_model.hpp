@@ -24,7 +24,7 @@ double overlap(double first, double second);
 double memory_cycles(const GemmShape& shape, const Target& target);
 
 /// For the plan's copies of its operands.
-double staging_cycles(const GemmPlan& plan, const Target& target);
+double staging_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target);
 
 inline double rows_inside(std::int64_t rows, int tile_rows) {
   return static_cast<double>(std::min<std::int64_t>(rows, tile_rows));

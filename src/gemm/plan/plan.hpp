@@ -67,12 +67,14 @@ inline constexpr std::int64_t kLongestPitch = 1 << 24;
 /// The non-persistent kernel's shared memory, in bytes. A 16-bit stage holds a's swizzled rows,
 /// b's, and then, aside, an overhang of 16 bytes for each row of a misaligned operand. TF32 has the
 /// swizzled rows just once, and its stages are all aside. The buffer and the barrier of a cluster
-/// reduction follow the stages.
+/// reduction follow the stages, unless that would leave no room for a second CTA. The buffer then
+/// takes the stages' place.
 struct NonPersistentLayout {
   int a_aside = 0;
   int b_aside = 0;
   int stage_bytes;
-  int reduction_buffer;
+  int reduction_buffer = 0;
+  int reduction_barrier = 0;
   int shared_bytes;
 
   explicit NonPersistentLayout(const GemmPlan& plan) {
@@ -80,7 +82,7 @@ struct NonPersistentLayout {
       a_aside = (plan.tile_m + plan.tile_n) * kSwizzleBytes;
       b_aside = a_aside + plan.tile_m * NonPersistentTile::kLineBytes;
       stage_bytes = (plan.tile_m + plan.tile_n) * NonPersistentTile::kLineBytes;
-      reduction_buffer = a_aside + plan.stages * stage_bytes;
+      shared_bytes = a_aside + plan.stages * stage_bytes;
     } else {
       const int b_rows =
           plan.b.major == Major::K ? plan.tile_n : round_up(plan.tile_n, kSwizzleElements);
@@ -88,12 +90,19 @@ struct NonPersistentLayout {
       if (plan.a.realigned) a_aside = std::exchange(end, end + 16 * plan.tile_m);
       if (plan.b.realigned) b_aside = std::exchange(end, end + 16 * b_rows);
       stage_bytes = round_up(end, 8 * kSwizzleBytes);
-      reduction_buffer = plan.stages * stage_bytes;
+      shared_bytes = plan.stages * stage_bytes;
     }
-    shared_bytes = reduction_buffer +
-                   (plan.cluster_k > 1 ? reduction_buffer_bytes(plan.tile_m, plan.tile_n) + 8 : 0);
+    if (plan.cluster_k == 1) return;
+    const int buffer_bytes = reduction_buffer_bytes(plan.tile_m, plan.tile_n);
+    if (shared_bytes + buffer_bytes < NonPersistentTile::kSharedByTwo)
+      reduction_buffer = shared_bytes;
+    reduction_barrier = std::max(shared_bytes, reduction_buffer + buffer_bytes);
+    shared_bytes = reduction_barrier + 8;
   }
 };
+
+/// A CTA of the staging kernel copies a square of this side.
+inline constexpr int kStagedSide = 64;
 
 /// The rows of split-K partial sums are padded to this many elements.
 inline constexpr int kPartialWidth = 4;

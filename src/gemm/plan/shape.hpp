@@ -126,6 +126,8 @@ struct GemmShape {
     return static_cast<double>(rows) * static_cast<double>(k * size_of(dtype));
   }
 
+  double out_bytes() const { return static_cast<double>(batch * m * n * size_of(out_dtype)); }
+
   friend bool operator==(const GemmShape&, const GemmShape&) = default;
 };
 

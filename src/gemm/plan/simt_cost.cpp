@@ -78,17 +78,17 @@ constexpr double kFmaPerSplit = 10.7;
 constexpr double kFmaScratchTrips = 1.24;
 
 // The direct kernel: a warp's cycles on an SM.
-constexpr double kDirectStart = 1160;
-constexpr double kDirectWarp = 84.1;
-constexpr double kLoneStep = 5.86;  // for each k
-constexpr double kVectorStep = 17.6;
-constexpr double kPackedStep = 4.89;
-constexpr double kPerLine = 0.733;  // for each cache line that a load touches
-constexpr double kDirectWait = 970;
+constexpr double kDirectStart = 2780;
+constexpr double kDirectWarp = 49.5;
+constexpr double kLoneStep = 9.98;  // for each k
+constexpr double kVectorStep = 18.7;
+constexpr double kPackedStep = 4.15;
+constexpr double kPerLine = 0.411;  // for each cache line that a load touches
+constexpr double kDirectWait = 857;
 constexpr double kDirectWarpsPerSm = 32;
 
-constexpr double kDirectShortfall = 1.4;  // it keeps too few loads in flight to fill memory
-constexpr double kDirectExposed = 0.42;
+constexpr double kDirectShortfall = 1.29;  // it keeps too few loads in flight to fill memory
+constexpr double kDirectExposed = 0.407;
 
 bool is_packed(const MatrixLayout& layout) {
   return layout.along_rows ? layout.aligned_rows : layout.aligned_columns;
@@ -175,7 +175,7 @@ double fma_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& ta
                                                   memory_cycles(shape, target), kWritten) +
                         store.per_result * share * rows * cols / plan.cluster_k;
 
-  const double cycles = kFmaStart + staging_cycles(plan, target) +
+  const double cycles = kFmaStart + staging_cycles(plan, shape, target) +
                         partly_overlap(on_sms, memory, kFmaExposed) +
                         (plan.cluster_k > 1 ? kClusterReduction : 0);
   if (plan.splits == 1) return cycles;

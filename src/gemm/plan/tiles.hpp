@@ -63,7 +63,9 @@ struct WgmmaTile {
     return arithmetic == Arithmetic::Tf32 ? !ping_pong : arithmetic != Arithmetic::Tf32x3;
   }
   /// Whether a cluster can split its K.
-  constexpr bool splits_k_in_cluster() const { return consumer_rows() == 64 && n <= 128; }
+  constexpr bool splits_k_in_cluster() const {
+    return consumer_rows() == 64 && m <= 128 && n <= 128;
+  }
 };
 
 inline constexpr std::array kWgmmaTiles = {
@@ -76,6 +78,7 @@ inline constexpr std::array kWgmmaTiles = {
     WgmmaTile{128, 96, 2, false, 2},  WgmmaTile{64, 160, 1, false, 2},
     WgmmaTile{64, 96, 1, false, 2},   WgmmaTile{192, 192, 3, false, 1},
     WgmmaTile{192, 160, 3, false, 1}, WgmmaTile{192, 128, 3, false, 1},
+    WgmmaTile{256, 160, 2, false, 2},
 };
 
 /// A tile of Hopper's non-persistent kernel. Its two warpgroups have 64 rows each, or half of the
@@ -88,11 +91,12 @@ struct NonPersistentTile {
 
   static constexpr int kThreads = 256;
   static constexpr int kLineBytes = kSwizzleBytes + 16;  ///< a row's k-block, with its overhang
+  static constexpr int kSharedByTwo = 113 << 10;         ///< the most for each of two CTAs on an SM
 
   constexpr int group_cols() const { return m == 64 ? n / 2 : n; }
   /// TF32 has a tile beside its stages, and must still leave room for a second CTA.
   constexpr int stages_for(Arithmetic arithmetic) const {
-    const int fitting = (WgmmaTile::kSharedLimit / 2 / (m + n) - kSwizzleBytes) / kLineBytes;
+    const int fitting = (kSharedByTwo / (m + n) - kSwizzleBytes) / kLineBytes;
     return arithmetic == Arithmetic::Tf32 ? std::min(stages, fitting) : stages;
   }
 };

@@ -29,6 +29,7 @@ struct Params {
   int longer_ctas;  ///< the first few take one more block
   int stage_bytes;
   int reduction_buffer;  ///< its place in shared memory
+  int reduction_barrier;
   int cluster;
   bool batched;
   bool stores_from_registers;
@@ -68,10 +69,9 @@ class Cta {
   TW_DEVICE void run() const {
     const GemmProblem& problem = params_.problem;
     const Corner corner = corner_of(warp_, 0);
-    const ClusterReduction<kWarps, kCols / 8> cluster(
-        stages_ + params_.reduction_buffer,
-        {stages_ + params_.reduction_buffer + reduction_buffer_bytes(kM, kN)}, params_.cluster,
-        warp_);
+    const ClusterReduction<kWarps, kCols / 8> cluster(stages_ + params_.reduction_buffer,
+                                                      {stages_ + params_.reduction_barrier},
+                                                      params_.cluster, warp_);
     Sums sums = {};
     multiply(sums, [&] {
       if (params_.cluster > 1) {
@@ -91,6 +91,7 @@ class Cta {
       }
     } else if (params_.cluster > 1) {
       ptx::wait_for_cluster();
+      if (params_.reduction_buffer == 0) ptx::sync_cluster();  // it takes the stages' place
       cluster.add_up(sums[0], [&](int warp, int index, float4 fragment) {
         params_.register_store.template finish<T>(problem, corner_of(warp, index), fragment);
       });
@@ -229,6 +230,7 @@ inline Params make_params(const GemmLaunch& launch, dim3 grid) {
       blocks % parts,
       layout.stage_bytes,
       layout.reduction_buffer,
+      layout.reduction_barrier,
       plan.cluster_k,
       problem.batch() > 1 || plan.splits > 1,
       plan.stores_from_registers && register_store.is_plain(),
@@ -239,6 +241,18 @@ inline Params make_params(const GemmLaunch& launch, dim3 grid) {
       Divisor32(ceil_div(problem.m, plan.tile_m)),
       Divisor32(problem.inner_batch),
       problem};
+}
+
+/// Under dependent launch, CTAs crowd into the first SMs to fall idle. Where they would stay for
+/// long, each takes so much shared memory that an SM holds no more than its share of them.
+inline std::size_t shared_bytes_to_spread(const GemmLaunch& launch, const Params& params,
+                                          dim3 grid) {
+  constexpr int kManyBlocks = 8;
+  const std::int64_t per_sm = ceil_div(std::int64_t{launch.plan.splits} * grid.y * grid.z,
+                                       launch.target.clusters_at_once(params.cluster));
+  if (params.blocks_per_cta < kManyBlocks) return launch.plan.shared_bytes;
+  return std::max<std::size_t>(launch.plan.shared_bytes,
+                               launch.target.shared_mem_per_block / (per_sm + 1) + 1024);
 }
 
 }  // namespace tilewright::gpu::sm90::nonpersistent
@@ -253,7 +267,8 @@ void launch_nonpersistent(const GemmLaunch& request) {
   const nonpersistent::Params params = nonpersistent::make_params(request, grid);
   with_constant<kNonPersistentTiles.size()>(plan.tile, [&]<int kIndex>(Constant<kIndex>) {
     launch<nonpersistent::gemm_kernel<kArithmetic, kIndex>>(
-        {grid, NonPersistentTile::kThreads, plan.shared_bytes,
+        {grid, NonPersistentTile::kThreads,
+         nonpersistent::shared_bytes_to_spread(request, params, grid),
          static_cast<unsigned>(plan.cluster_k)},
         request.stream, params);
   });
