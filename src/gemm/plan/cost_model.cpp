@@ -9,60 +9,60 @@
 namespace tilewright::ops {
 namespace {
 
-constexpr double kL2BytesPerSm = 64.9;      // with every SM drawing on it
-constexpr double kPortBytes = 94.3;         // the most that one SM can take in
-constexpr double kContention = 0.111;       // see overlap
-constexpr double kExposed = 0.566;          // of the shorter of the times on the SMs and in memory
-constexpr double kMemoryByThreads = 0.997;  // times TMA's time
-constexpr double kScatteredTrips = 1.2;     // more, for a result that is stored in parts of sectors
-constexpr double kStagingKernels = 2720;
-constexpr double kScratchTrips = 2.3;  // to memory and back, with nothing to hide them
-constexpr double kPerStagedSquare = 974;
-constexpr double kReductionKernel = 5680;
-constexpr double kPerSplit = 13.3;
-constexpr double kPartialTrips = 1.46;
+constexpr double kL2BytesPerSm = 70.7;     // with every SM drawing on it
+constexpr double kPortBytes = 94.9;        // the most that one SM can take in
+constexpr double kContention = 0.12;       // see overlap
+constexpr double kExposed = 0.531;         // of the shorter of the times on the SMs and in memory
+constexpr double kMemoryByThreads = 0.97;  // times TMA's time
+constexpr double kScatteredTrips = 1.18;   // more, for a result that is stored in parts of sectors
+constexpr double kStagingKernels = 2750;
+constexpr double kScratchTrips = 2.35;  // to memory and back, with nothing to hide them
+constexpr double kPerStagedSquare = 940;
+constexpr double kReductionKernel = 5880;
+constexpr double kPerSplit = 9.11;
+constexpr double kPartialTrips = 1.44;
 
 // The persistent kernel.
-constexpr double kPersistentStart = 3990;   // later than the non-persistent kernel's
-constexpr double kMulticastStart = 23.4;    // for each doubling of a cluster
-constexpr double kPerMultiplied = 0.0263;   // for each block and each result of a tile
-constexpr double kThroughRegisters = 93.6;  // for each block of an MN-major TF32 a
-constexpr double kMulticastStall = 2.23;    // for each block and each doubling
+constexpr double kPersistentStart = 3900;   // later than the non-persistent kernel's
+constexpr double kMulticastStart = 15.7;    // for each doubling of a cluster
+constexpr double kPerMultiplied = 0.0259;   // for each block and each result of a tile
+constexpr double kThroughRegisters = 82.6;  // for each block of an MN-major TF32 a
+constexpr double kMulticastStall = 2.03;    // for each block and each doubling
 constexpr double kLongestWait = 1470;       // for a block, of which the ring hides its share
-constexpr double kPerSharedRead = 0.02;
-constexpr double kPerTile = 410;
-constexpr double kPingPongTile = 598;
-constexpr double kFirstLoad = 1.25;     // times a later block's
-constexpr double kZeroedRow = 0.513;    // of an MN-major box, past the end of k
-constexpr double kUnhidden = 0.376;     // of the shorter of a ping-pong main loop and epilogue
+constexpr double kPerSharedRead = 0.0438;
+constexpr double kPerTile = 373;
+constexpr double kPingPongTile = 597;
+constexpr double kFirstLoad = 1.33;     // times a later block's
+constexpr double kZeroedRow = 0.385;    // of an MN-major box, past the end of k
+constexpr double kUnhidden = 0.331;     // of the shorter of a ping-pong main loop and epilogue
 constexpr double kLastPingPong = 1.08;  // epilogues that nothing hides
-constexpr double kClusterReduction = 1640;
-constexpr double kMemoryInParts = 1.15;  // times its time, if a cluster splits K
-constexpr double kPerSummedValue = 29.6;
+constexpr double kClusterReduction = 1460;
+constexpr double kMemoryInParts = 1.16;  // times its time, if a cluster splits K
+constexpr double kPerSummedValue = 33.2;
 
 // TMA's cycles for a 128-byte row that starts inside a sector, or inside a cache line.
-constexpr double kOffSectorRow = 1.95;
-constexpr double kOffCacheLineRow = 1.35;
+constexpr double kOffSectorRow = 1.92;
+constexpr double kOffCacheLineRow = 1.37;
 constexpr double kOffSectorTraffic = 2.06;  // as a multiple of an aligned row's
 constexpr double kOffCacheLineTraffic = 1.43;
-constexpr double kMulticastTraffic = 0.0104;  // the share of a row that each receiver pays even so
-constexpr double kNarrowRow = 1.74;           // of an MN-major operand that fills little of a box
-constexpr double kPerCrowdedRequest = 0.0111;
-constexpr double kPerRowInHalfALine = 2.68;  // such requests, for each further row that shares it
+constexpr double kExposedTraffic = 0.0484;    // the share of its time in L2 that nothing hides
+constexpr double kMulticastTraffic = 0.0118;  // the share of a row that each receiver pays even so
+constexpr double kNarrowRow = 1.69;           // of an MN-major operand that fills little of a box
+constexpr double kPerCrowdedRequest = 0.0102;
+constexpr double kPerRowInHalfALine = 3.02;  // such requests, for each further row that shares it
 
 // Storing one accumulator of each thread, for a warp that has a scheduler to itself.
-constexpr double kAlignedValue = 7.58;
-constexpr double kOffCacheLineValue = 6.57;
-constexpr double kOffSectorValue = 9.7;
-constexpr double kMisalignedValue = 40;
-constexpr double kSwappedValue = 54.5;
-constexpr double kColumnValue = 8.33;
-constexpr double kMisalignedColumnValue = 9.87;
-constexpr double kWideValue = 1.22;      // times any of those, in float32
-constexpr double kOneBoxValue = 1.13;    // and if each store waits for the last
-constexpr double kNarrowValue = 52.3;    // in a tile too narrow for TMA
-constexpr double kExposedStall = 0.482;  // the share of it that more warps would hide
-constexpr double kPartialValue = 16;
+constexpr double kAlignedValue = 7.16;
+constexpr double kOffSectorValue = 10.3;
+constexpr double kMisalignedValue = 39.8;
+constexpr double kSwappedValue = 54.6;
+constexpr double kColumnValue = 9.5;
+constexpr double kMisalignedColumnValue = 11.7;
+constexpr double kWideValue = 1.23;      // times any of those, in float32
+constexpr double kOneBoxValue = 1.11;    // and if each store waits for the last
+constexpr double kNarrowValue = 55.1;    // in a tile too narrow for TMA
+constexpr double kExposedStall = 0.521;  // the share of it that more warps would hide
+constexpr double kPartialValue = 19.8;
 
 // The time that one SM spends on one tile.
 struct TileCost {
@@ -81,7 +81,6 @@ double epilogue_per_value(const GemmPlan& plan, const GemmShape& shape) {
   double cycles = plan.swapped                      ? kSwappedValue
                   : !shape.out.aligned_rows         ? kMisalignedValue
                   : shape.out.pitch_alignment == 16 ? kOffSectorValue
-                  : shape.out.pitch_alignment == 32 ? kOffCacheLineValue
                                                     : kAlignedValue;
   if (plan.family == GemmFamily::Wgmma && !plan.swapped && shape.out.aligned_rows) {
     if (kWgmmaTiles[plan.tile].boxes == 1) cycles *= kOneBoxValue;
@@ -140,6 +139,7 @@ struct SideLoad {
 struct TileLoad {
   double per_k;
   double per_tile;
+  double exposed_per_k;
 };
 
 TileLoad tile_load(const GemmPlan& plan, const GemmShape& shape, double busy_sms, int sm_count) {
@@ -154,7 +154,8 @@ TileLoad tile_load(const GemmPlan& plan, const GemmShape& shape, double busy_sms
         {per_block, a.tma + b.tma, (a.crowded + b.crowded) * busy_sms * kPerCrowdedRequest});
     if (plan.arithmetic == Arithmetic::Tf32x3) per_block *= 2;
   }
-  return {per_block / shape.block_k(), per_tile};
+  return {per_block / shape.block_k(), per_tile,
+          kExposedTraffic * from_l2 / kL2BytesPerSm / shape.block_k()};
 }
 
 int multicast_doublings(const GemmPlan& plan) {
@@ -200,7 +201,8 @@ double cycles_in_waves(const GemmPlan& plan, const GemmShape& shape, const Targe
   const TileCost tile = tile_cost(plan, shape);
   const TileLoad load = tile_load(plan, shape, busy_sms, target.sm_count);
   const double k = static_cast<double>(plan.k_per_split) / plan.cluster_k;
-  const double main_loop = overlap(tile.per_k * k, load.per_k * k + load.per_tile);
+  const double main_loop =
+      overlap(tile.per_k * k, load.per_k * k + load.per_tile) + load.exposed_per_k * k;
   const double first_block = kFirstLoad * load.per_k * shape.block_k();
   if (!tile.overlapped) return first_block + waves * (main_loop + tile.epilogue);
   return first_block + main_loop +
@@ -217,19 +219,19 @@ struct CtaCost {
 };
 
 CtaCost nonpersistent_loop(const GemmPlan& plan, const GemmShape& shape) {
-  constexpr double kCtaRow = 0.819;  // to set up, and for the last block
-  constexpr double kCtaRealignedRow = 0.144;
-  constexpr double kPerBlock = 294;
-  constexpr double kPerTf32Block = 242;
-  constexpr double kPerRow = 0.63;
-  constexpr double kPerTf32Row = 4.69;
-  constexpr double kPerRealignedRow = 5.04;
-  constexpr double kPerShiftedTf32Row = 0.211;
-  constexpr double kPerArea = 0.0162;
-  constexpr double kCopyWait = 2650;
-  constexpr double kCopiedRow = 2.32;
-  constexpr double kCopiedOffLineRow = 3.37;
-  constexpr double kCopiedRealignedRow = 10;
+  constexpr double kCtaRow = 3.26;  // to set up, and for the last block
+  constexpr double kCtaRealignedRow = 0.101;
+  constexpr double kPerBlock = 384;
+  constexpr double kPerTf32Block = 329;
+  constexpr double kPerRow = 0.422;
+  constexpr double kPerTf32Row = 4.66;
+  constexpr double kPerRealignedRow = 4.95;
+  constexpr double kPerShiftedTf32Row = 0.297;
+  constexpr double kPerArea = 0.0109;
+  constexpr double kCopyWait = 2960;
+  constexpr double kCopiedRow = 2.19;
+  constexpr double kCopiedOffLineRow = 1.49;
+  constexpr double kCopiedRealignedRow = 8.89;
 
   const bool is_tf32 = plan.arithmetic == Arithmetic::Tf32;
   const double rows = plan.tile_m + plan.tile_n;
@@ -259,20 +261,20 @@ CtaCost nonpersistent_loop(const GemmPlan& plan, const GemmShape& shape) {
 }
 
 CtaCost nonpersistent_store(const GemmPlan& plan, const GemmShape& shape) {
-  constexpr double kBoxesStart = 1140;
-  constexpr double kBoxValue = 30.9;
-  constexpr double kSectorsStart = 371;
-  constexpr double kSectorsValue = 24.3;
-  constexpr double kRegisterValue = 28.1;
-  constexpr double kClusterStart = 959;
-  constexpr double kPerClusterCta = 4.03;
-  constexpr double kClusterValue = 84.6;
+  constexpr double kBoxesStart = 1270;
+  constexpr double kBoxValue = 31.2;
+  constexpr double kSectorsStart = 435;
+  constexpr double kSectorsValue = 22;
+  constexpr double kRegisterValue = 27.8;
+  constexpr double kClusterStart = 926;
+  constexpr double kPerClusterCta = 2.98;
+  constexpr double kClusterValue = 101;
   constexpr double kFusedValue = 28;
-  constexpr double kStoredByte = 0.00516;
-  constexpr double kRegisterResult = 0.205;
-  constexpr double kUnpairedResult = 0.7;
-  constexpr double kTransposedResult = 0.182;
-  constexpr double kPartOfSector = 3.89;
+  constexpr double kStoredByte = 0.00736;
+  constexpr double kRegisterResult = 0.223;
+  constexpr double kUnpairedResult = 0.756;
+  constexpr double kTransposedResult = 0.195;
+  constexpr double kPartOfSector = 4.29;
 
   const double values = 1.0 * plan.tile_m * plan.tile_n / NonPersistentTile::kThreads;
   const double rows = rows_inside(shape.m, plan.tile_m), cols = rows_inside(shape.n, plan.tile_n);
@@ -301,10 +303,10 @@ CtaCost nonpersistent_store(const GemmPlan& plan, const GemmShape& shape) {
 }
 
 double nonpersistent_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
-  constexpr double kFirstBlock = 3550;
-  constexpr double kLaterRound = 1220;
-  constexpr double kCrowding = 0.701;  // of a CTA's own time, for each other one on its SM
-  constexpr double kUneven = 0.484;    // how far the busiest SM sets the pace of loads
+  constexpr double kFirstBlock = 2950;
+  constexpr double kLaterRound = 725;
+  constexpr double kCrowding = 0.584;  // of a CTA's own time, for each other one on its SM
+  constexpr double kUneven = 0.171;    // how far the busiest SM sets the pace of loads
 
   const CtaCost loop = nonpersistent_loop(plan, shape), store = nonpersistent_store(plan, shape);
   const auto resident = std::min<std::int64_t>(
@@ -339,18 +341,18 @@ double fp64_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Targe
 
 // Each of the direct kernel's warps has a tile, and waits for every block of it.
 double direct_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
-  constexpr double kFirstWarps = 2080;
-  constexpr double kWarpTile = 15.3;
-  constexpr double kWarpBlock = 122;
-  constexpr double kVectorRow = 0.48;  // for each block
-  constexpr double kLoneRow = 1.76;
-  constexpr double kWideRow = 2.44;  // times those, in float32
-  constexpr double kVectorResult = 0.015;
-  constexpr double kLoneResult = 0.0578;
-  constexpr double kSplitRow = 0.66;  // a row of a tile that ends inside a sector
-  constexpr double kWarpStart = 249;
-  constexpr double kWarpWait = 894;
-  constexpr double kLoneWait = 2150;
+  constexpr double kFirstWarps = 1950;
+  constexpr double kWarpTile = 17.7;
+  constexpr double kWarpBlock = 114;
+  constexpr double kVectorRow = 0.629;  // for each block
+  constexpr double kLoneRow = 1.86;
+  constexpr double kWideRow = 2.09;  // times those, in float32
+  constexpr double kVectorResult = 0.0202;
+  constexpr double kLoneResult = 0.0651;
+  constexpr double kSplitRow = 0.71;  // a row of a tile that ends inside a sector
+  constexpr double kWarpStart = 157;
+  constexpr double kWarpWait = 996;
+  constexpr double kLoneWait = 2130;
 
   const auto in_vectors = [&](const OperandPlan& how, std::int64_t rows) {
     return (how.major == Major::K ? shape.k : rows) % 4 == 0;

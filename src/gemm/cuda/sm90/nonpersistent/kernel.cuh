@@ -243,18 +243,6 @@ inline Params make_params(const GemmLaunch& launch, dim3 grid) {
       problem};
 }
 
-/// Under dependent launch, CTAs crowd into the first SMs to fall idle. Where they would stay for
-/// long, each takes so much shared memory that an SM holds no more than its share of them.
-inline std::size_t shared_bytes_to_spread(const GemmLaunch& launch, const Params& params,
-                                          dim3 grid) {
-  constexpr int kManyBlocks = 8;
-  const std::int64_t per_sm = ceil_div(std::int64_t{launch.plan.splits} * grid.y * grid.z,
-                                       launch.target.clusters_at_once(params.cluster));
-  if (params.blocks_per_cta < kManyBlocks) return launch.plan.shared_bytes;
-  return std::max<std::size_t>(launch.plan.shared_bytes,
-                               launch.target.shared_mem_per_block / (per_sm + 1) + 1024);
-}
-
 }  // namespace tilewright::gpu::sm90::nonpersistent
 
 namespace tilewright::gpu::sm90 {
@@ -265,12 +253,15 @@ void launch_nonpersistent(const GemmLaunch& request) {
   const dim3 grid(plan.splits * plan.cluster_k, ceil_div(request.problem.n, plan.tile_n),
                   ceil_div(request.problem.m, plan.tile_m) * request.problem.batch());
   const nonpersistent::Params params = nonpersistent::make_params(request, grid);
+  // Under dependent launch, CTAs crowd into the first SMs to fall idle. Long ones lose by that.
+  constexpr int kManyBlocks = 12;
+  const LaunchShape shape{.grid = grid,
+                          .block = NonPersistentTile::kThreads,
+                          .shared_bytes = plan.shared_bytes,
+                          .cluster = static_cast<unsigned>(plan.cluster_k),
+                          .overlaps_previous = params.blocks_per_cta < kManyBlocks};
   with_constant<kNonPersistentTiles.size()>(plan.tile, [&]<int kIndex>(Constant<kIndex>) {
-    launch<nonpersistent::gemm_kernel<kArithmetic, kIndex>>(
-        {grid, NonPersistentTile::kThreads,
-         nonpersistent::shared_bytes_to_spread(request, params, grid),
-         static_cast<unsigned>(plan.cluster_k)},
-        request.stream, params);
+    launch<nonpersistent::gemm_kernel<kArithmetic, kIndex>>(shape, request.stream, params);
   });
 }
 
