@@ -1,5 +1,5 @@
 // The constants are SM clock cycles and bytes per cycle. They are fitted to an H200's timings of
-// the best few dozen plans for each of 1,300 products, none of them from the benchmarks'
+// the best few dozen plans for each of 15,000 products, none of them from the benchmarks'
 // sweep. Only the order of the estimates matters.
 #include "gemm/plan/cost_model.hpp"
 
@@ -9,60 +9,63 @@
 namespace tilewright::ops {
 namespace {
 
-constexpr double kL2BytesPerSm = 70.7;     // with every SM drawing on it
-constexpr double kPortBytes = 94.9;        // the most that one SM can take in
+constexpr double kL2BytesPerSm = 58.2;     // with every SM drawing on it
+constexpr double kPortBytes = 96.7;        // the most that one SM can take in
 constexpr double kContention = 0.12;       // see overlap
-constexpr double kExposed = 0.531;         // of the shorter of the times on the SMs and in memory
+constexpr double kExposed = 0.485;         // of the shorter of the times on the SMs and in memory
 constexpr double kMemoryByThreads = 0.97;  // times TMA's time
-constexpr double kScatteredTrips = 1.18;   // more, for a result that is stored in parts of sectors
+constexpr double kScatteredTrips = 1.17;   // more, for a result that is stored in parts of sectors
 constexpr double kStagingKernels = 2750;
 constexpr double kScratchTrips = 2.35;  // to memory and back, with nothing to hide them
-constexpr double kPerStagedSquare = 940;
-constexpr double kReductionKernel = 5880;
-constexpr double kPerSplit = 9.11;
-constexpr double kPartialTrips = 1.44;
+constexpr double kPerStagedSquare = 948;
+constexpr double kReductionKernel = 5780;
+constexpr double kPerSplit = 40.2;
+constexpr double kPartialTrips = 1.9;
 
 // The persistent kernel.
-constexpr double kPersistentStart = 3900;   // later than the non-persistent kernel's
-constexpr double kMulticastStart = 15.7;    // for each doubling of a cluster
-constexpr double kPerMultiplied = 0.0259;   // for each block and each result of a tile
-constexpr double kThroughRegisters = 82.6;  // for each block of an MN-major TF32 a
-constexpr double kMulticastStall = 2.03;    // for each block and each doubling
-constexpr double kLongestWait = 1470;       // for a block, of which the ring hides its share
-constexpr double kPerSharedRead = 0.0438;
-constexpr double kPerTile = 373;
-constexpr double kPingPongTile = 597;
-constexpr double kFirstLoad = 1.33;     // times a later block's
-constexpr double kZeroedRow = 0.385;    // of an MN-major box, past the end of k
-constexpr double kUnhidden = 0.331;     // of the shorter of a ping-pong main loop and epilogue
-constexpr double kLastPingPong = 1.08;  // epilogues that nothing hides
-constexpr double kClusterReduction = 1460;
-constexpr double kMemoryInParts = 1.16;  // times its time, if a cluster splits K
-constexpr double kPerSummedValue = 33.2;
+constexpr double kPersistentStart = 4100;   // later than the non-persistent kernel's
+constexpr double kMulticastStart = 11.4;    // for each doubling of a cluster
+constexpr double kPerMultiplied = 0.0265;   // for each block and each result of a tile
+constexpr double kThroughRegisters = 86.1;  // for each block of an MN-major TF32 a
+constexpr double kMulticastStall = 4.54;    // for each block and each doubling
+constexpr double kLongestWait = 1480;       // for a block, of which the ring hides its share
+constexpr double kShortRingStall = 77.2;    // for each block, with only three stages
+constexpr double kPerSharedRead = 0.012;
+constexpr double kPerTile = 298;
+constexpr double kPingPongTile = 590;
+constexpr double kFirstLoad = 1.09;     // times a later block's
+constexpr double kZeroedRow = 0.256;    // of an MN-major box, past the end of k
+constexpr double kUnhidden = 0.381;     // of the shorter of a ping-pong main loop and epilogue
+constexpr double kLastPingPong = 1.09;  // epilogues that nothing hides
+constexpr double kClusterReduction = 1560;
+constexpr double kMemoryInParts = 1.14;  // times its time, if a cluster splits K
+constexpr double kPerSummedValue = 34.5;
 
 // TMA's cycles for a 128-byte row that starts inside a sector, or inside a cache line.
-constexpr double kOffSectorRow = 1.92;
+constexpr double kOffSectorRow = 1.93;
 constexpr double kOffCacheLineRow = 1.37;
-constexpr double kOffSectorTraffic = 2.06;  // as a multiple of an aligned row's
-constexpr double kOffCacheLineTraffic = 1.43;
-constexpr double kExposedTraffic = 0.0484;    // the share of its time in L2 that nothing hides
-constexpr double kMulticastTraffic = 0.0118;  // the share of a row that each receiver pays even so
-constexpr double kNarrowRow = 1.69;           // of an MN-major operand that fills little of a box
-constexpr double kPerCrowdedRequest = 0.0102;
-constexpr double kPerRowInHalfALine = 3.02;  // such requests, for each further row that shares it
+constexpr double kOffSectorTraffic = 1.73;  // as a multiple of an aligned row's
+constexpr double kOffCacheLineTraffic = 1.25;
+constexpr double kExposedTraffic = 0.0482;     // the share of its time in L2 that nothing hides
+constexpr double kMulticastTraffic = 0.00699;  // the share of a row that each receiver pays even so
+constexpr double kCoalescedTraffic = 0.647;  // of b, if neighbouring SMs outside a cluster share it
+constexpr double kNarrowRow = 2.44;          // of an MN-major operand that fills little of a box
+constexpr double kPerCrowdedRequest = 0.0101;
+constexpr double kPerRowInHalfALine = 3.28;  // such requests, for each further row that shares it
 
 // Storing one accumulator of each thread, for a warp that has a scheduler to itself.
-constexpr double kAlignedValue = 7.16;
+constexpr double kAlignedValue = 6.9;
 constexpr double kOffSectorValue = 10.3;
-constexpr double kMisalignedValue = 39.8;
-constexpr double kSwappedValue = 54.6;
-constexpr double kColumnValue = 9.5;
-constexpr double kMisalignedColumnValue = 11.7;
-constexpr double kWideValue = 1.23;      // times any of those, in float32
-constexpr double kOneBoxValue = 1.11;    // and if each store waits for the last
-constexpr double kNarrowValue = 55.1;    // in a tile too narrow for TMA
-constexpr double kExposedStall = 0.521;  // the share of it that more warps would hide
-constexpr double kPartialValue = 19.8;
+constexpr double kMisalignedValue = 39.4;
+constexpr double kSwappedValue = 55.7;
+constexpr double kColumnValue = 10;
+constexpr double kMisalignedColumnValue = 14.7;
+constexpr double kWideValue = 1.3;       // times any of those, in float32
+constexpr double kOneBoxValue = 1.15;    // and if each store waits for the last
+constexpr double kRaggedValue = 1.25;    // and in a tile that is not whole boxes wide
+constexpr double kNarrowValue = 54.8;    // in a tile too narrow for TMA
+constexpr double kExposedStall = 0.481;  // of a misaligned store, which more warps would hide
+constexpr double kPartialValue = 13.7;
 
 // The time that one SM spends on one tile.
 struct TileCost {
@@ -84,6 +87,7 @@ double epilogue_per_value(const GemmPlan& plan, const GemmShape& shape) {
                                                     : kAlignedValue;
   if (plan.family == GemmFamily::Wgmma && !plan.swapped && shape.out.aligned_rows) {
     if (kWgmmaTiles[plan.tile].boxes == 1) cycles *= kOneBoxValue;
+    if (plan.tile_n * size_of(shape.out_dtype) % kSwizzleBytes != 0) cycles *= kRaggedValue;
     if (plan.tile_n * size_of(shape.out_dtype) < kSwizzleBytes) cycles = kNarrowValue;
   }
   if (shape.out_dtype == DType::Float32) cycles *= kWideValue;
@@ -145,7 +149,9 @@ struct TileLoad {
 TileLoad tile_load(const GemmPlan& plan, const GemmShape& shape, double busy_sms, int sm_count) {
   const SideLoad a(shape, shape.a, plan.a, shape.m, plan.tile_m, plan.cluster_n);
   const SideLoad b(shape, shape.b, plan.b, shape.product_cols(), plan.tile_n, plan.cluster_m);
-  const double from_l2 = (a.from_l2 + b.from_l2) * kSwizzleBytes * busy_sms / sm_count;
+  const bool is_coalesced = plan.cluster_size() == 1 && shape.m > plan.tile_m;
+  const double from_l2 = (a.from_l2 + b.from_l2 * (is_coalesced ? kCoalescedTraffic : 1)) *
+                         kSwizzleBytes * busy_sms / sm_count;
   double per_block = overlap(a.arriving + b.arriving, from_l2 / kL2BytesPerSm);
   double per_tile = 0;
   if (plan.family == GemmFamily::Wgmma) {
@@ -174,6 +180,7 @@ TileCost tile_cost(const GemmPlan& plan, const GemmShape& shape) {
     const double stage = std::max(math, shared_reads) * products;
     const double stalls =
         kPerSharedRead * shared_reads + kMulticastStall * multicast_doublings(plan) +
+        (plan.stages <= 3 ? kShortRingStall : 0) +
         (plan.arithmetic == Arithmetic::Tf32 && plan.a.major == Major::MN ? kThroughRegisters : 0);
     const bool ping_pong = kWgmmaTiles[plan.tile].ping_pong;
     const int storing = ping_pong ? 2 : kWgmmaTiles[plan.tile].consumers;
@@ -219,19 +226,19 @@ struct CtaCost {
 };
 
 CtaCost nonpersistent_loop(const GemmPlan& plan, const GemmShape& shape) {
-  constexpr double kCtaRow = 3.26;  // to set up, and for the last block
-  constexpr double kCtaRealignedRow = 0.101;
-  constexpr double kPerBlock = 384;
-  constexpr double kPerTf32Block = 329;
-  constexpr double kPerRow = 0.422;
-  constexpr double kPerTf32Row = 4.66;
-  constexpr double kPerRealignedRow = 4.95;
-  constexpr double kPerShiftedTf32Row = 0.297;
-  constexpr double kPerArea = 0.0109;
-  constexpr double kCopyWait = 2960;
-  constexpr double kCopiedRow = 2.19;
-  constexpr double kCopiedOffLineRow = 1.49;
-  constexpr double kCopiedRealignedRow = 8.89;
+  constexpr double kCtaRow = 3.75;  // to set up, and for the last block
+  constexpr double kCtaRealignedRow = 0.0623;
+  constexpr double kPerBlock = 399;
+  constexpr double kPerTf32Block = 347;
+  constexpr double kPerRow = 0.301;
+  constexpr double kPerTf32Row = 4.4;
+  constexpr double kPerRealignedRow = 4.91;
+  constexpr double kPerShiftedTf32Row = 0.363;
+  constexpr double kPerArea = 0.0135;
+  constexpr double kCopyWait = 3030;
+  constexpr double kCopiedRow = 2.12;
+  constexpr double kCopiedOffLineRow = 0.924;
+  constexpr double kCopiedRealignedRow = 9.04;
 
   const bool is_tf32 = plan.arithmetic == Arithmetic::Tf32;
   const double rows = plan.tile_m + plan.tile_n;
@@ -261,20 +268,20 @@ CtaCost nonpersistent_loop(const GemmPlan& plan, const GemmShape& shape) {
 }
 
 CtaCost nonpersistent_store(const GemmPlan& plan, const GemmShape& shape) {
-  constexpr double kBoxesStart = 1270;
-  constexpr double kBoxValue = 31.2;
-  constexpr double kSectorsStart = 435;
-  constexpr double kSectorsValue = 22;
-  constexpr double kRegisterValue = 27.8;
-  constexpr double kClusterStart = 926;
-  constexpr double kPerClusterCta = 2.98;
-  constexpr double kClusterValue = 101;
+  constexpr double kBoxesStart = 1210;
+  constexpr double kBoxValue = 28;
+  constexpr double kSectorsStart = 431;
+  constexpr double kSectorsValue = 19.7;
+  constexpr double kRegisterValue = 25.1;
+  constexpr double kClusterStart = 986;
+  constexpr double kPerClusterCta = 2.16;
+  constexpr double kClusterValue = 98.9;
   constexpr double kFusedValue = 28;
-  constexpr double kStoredByte = 0.00736;
-  constexpr double kRegisterResult = 0.223;
-  constexpr double kUnpairedResult = 0.756;
-  constexpr double kTransposedResult = 0.195;
-  constexpr double kPartOfSector = 4.29;
+  constexpr double kStoredByte = 0.00962;
+  constexpr double kRegisterResult = 0.218;
+  constexpr double kUnpairedResult = 0.752;
+  constexpr double kTransposedResult = 0.188;
+  constexpr double kPartOfSector = 4.2;
 
   const double values = 1.0 * plan.tile_m * plan.tile_n / NonPersistentTile::kThreads;
   const double rows = rows_inside(shape.m, plan.tile_m), cols = rows_inside(shape.n, plan.tile_n);
@@ -303,10 +310,10 @@ CtaCost nonpersistent_store(const GemmPlan& plan, const GemmShape& shape) {
 }
 
 double nonpersistent_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
-  constexpr double kFirstBlock = 2950;
-  constexpr double kLaterRound = 725;
-  constexpr double kCrowding = 0.584;  // of a CTA's own time, for each other one on its SM
-  constexpr double kUneven = 0.171;    // how far the busiest SM sets the pace of loads
+  constexpr double kFirstBlock = 2970;
+  constexpr double kLaterRound = 507;
+  constexpr double kCrowding = 0.581;  // of a CTA's own time, for each other one on its SM
+  constexpr double kUneven = 0.124;    // how far the busiest SM sets the pace of loads
 
   const CtaCost loop = nonpersistent_loop(plan, shape), store = nonpersistent_store(plan, shape);
   const auto resident = std::min<std::int64_t>(
@@ -341,18 +348,18 @@ double fp64_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Targe
 
 // Each of the direct kernel's warps has a tile, and waits for every block of it.
 double direct_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
-  constexpr double kFirstWarps = 1950;
-  constexpr double kWarpTile = 17.7;
-  constexpr double kWarpBlock = 114;
-  constexpr double kVectorRow = 0.629;  // for each block
-  constexpr double kLoneRow = 1.86;
-  constexpr double kWideRow = 2.09;  // times those, in float32
-  constexpr double kVectorResult = 0.0202;
-  constexpr double kLoneResult = 0.0651;
-  constexpr double kSplitRow = 0.71;  // a row of a tile that ends inside a sector
-  constexpr double kWarpStart = 157;
-  constexpr double kWarpWait = 996;
-  constexpr double kLoneWait = 2130;
+  constexpr double kFirstWarps = 2140;
+  constexpr double kWarpTile = 32.1;
+  constexpr double kWarpBlock = 85.7;
+  constexpr double kVectorRow = 0.527;  // for each block
+  constexpr double kLoneRow = 1.71;
+  constexpr double kWideRow = 2.24;  // times those, in float32
+  constexpr double kVectorResult = 0.021;
+  constexpr double kLoneResult = 0.0821;
+  constexpr double kSplitRow = 0.928;  // a row of a tile that ends inside a sector
+  constexpr double kWarpStart = 81.3;
+  constexpr double kWarpWait = 1130;
+  constexpr double kLoneWait = 2050;
 
   const auto in_vectors = [&](const OperandPlan& how, std::int64_t rows) {
     return (how.major == Major::K ? shape.k : rows) % 4 == 0;

@@ -10,7 +10,7 @@ namespace {
 
 // The FMA kernel. An SM issues an instruction for each of 128 threads in a cycle.
 constexpr double kLanes = 128;
-constexpr double kFmaStart = 2440;
+constexpr double kFmaStart = 2530;
 
 struct FmaTileCost {
   double per_fma;
@@ -19,76 +19,76 @@ struct FmaTileCost {
 
 // In the order of kFmaTiles. Those that float32 does not use are not fitted.
 constexpr auto kTileCosts = std::to_array<FmaTileCost>({
-    {0.869, 1760},
+    {0.899, 1940},
     {1.05, 900},
     {1.15, 600},
     {1.15, 600},
     {1.3, 600},
     {1.7, 700},
-    {1.01, 512},
-    {1.09, 255},
-    {0.934, 1380},
-    {1.13, 506},
-    {1.14, 892},
-    {1.45, 724},
-    {2.31, 754},
-    {1.09, 150},
-    {1.17, 277},
+    {1.04, 440},
+    {1.11, 282},
+    {0.983, 1090},
+    {1.19, 385},
+    {1.27, 706},
+    {1.51, 698},
+    {2.44, 737},
+    {1.13, 203},
+    {1.29, 132},
 });
 static_assert(kTileCosts.size() == kFmaTiles.size());
 constexpr double kFloat64 = 2.4;
 
 // Instructions, or their equal in stalls, for each value that is loaded.
-constexpr double kVector = 1.68;
-constexpr double kElement = 4.22;
-constexpr double kTransposed = 6.63;
-constexpr double kStraddle = 1.4;  // more, if rows straddle sectors
-constexpr double kThroughRegisters = 6.63;
-constexpr double kTransposedInRegisters = 3.17;  // more
-constexpr double kUnpackedRow = 90.7;            // more, for each row of a block
-constexpr double kPerL2Byte = 0.0447;
+constexpr double kVector = 1.71;
+constexpr double kElement = 4.08;
+constexpr double kTransposed = 6.77;
+constexpr double kStraddle = 1.96;  // more, if rows straddle sectors
+constexpr double kThroughRegisters = 6.28;
+constexpr double kTransposedInRegisters = 2.63;  // more
+constexpr double kUnpackedRow = 110;             // more, for each row of a block
+constexpr double kPerL2Byte = 0.0459;
 
 // The same for each sum that is stored.
-constexpr double kSum = 5.42;
-constexpr double kCoalescedSum = 5.9;  // more
-constexpr double kSumByRows = 36.2;
-constexpr double kSlicedSum = 2.09;
+constexpr double kSum = 5.32;
+constexpr double kCoalescedSum = 10;  // more
+constexpr double kSumByRows = 29.5;
+constexpr double kSlicedSum = 3.88;
 
 // A CTA that has an SM to itself: its waits, and the share of each cost that it cannot overlap.
-constexpr double kCtaWait = 148;
-constexpr double kBlockWait = 686;  // shared among the blocks in flight
-constexpr double kLoneFma = 0.708;
-constexpr double kLoneLoad = 0.351;
-constexpr double kLoneStore = 2.81;
-constexpr double kExposedWait = 0.401;
-constexpr double kCrowding = 0.047;  // of a last round's idle places
+constexpr double kCtaWait = 203;
+constexpr double kBlockWait = 677;  // shared among the blocks in flight
+constexpr double kLoneFma = 0.953;
+constexpr double kLoneLoad = 0.465;
+constexpr double kLoneStore = 2.83;
+constexpr double kExposedWait = 0.237;
+constexpr double kCrowding = 0.0412;  // of a last round's idle places
 
 // The memory system, and an SM's time in it for each result that is not stored in vectors.
-constexpr double kFmaShortfall = 1.52;
-constexpr double kFmaExposed = 0.27;
-constexpr double kWritten = 0.799;  // a byte, beside one that is read
-constexpr double kSwappedResult = 1.37;
-constexpr double kCoalescedResult = 0.0829;
-constexpr double kScatteredResult = 0.368;
+constexpr double kFmaShortfall = 1.21;
+constexpr double kFmaExposed = 0.342;
+constexpr double kWritten = 0.732;  // a byte, beside one that is read
+constexpr double kSwappedResult = 1.42;
+constexpr double kCoalescedResult = 0.187;
+constexpr double kScatteredResult = 0.407;
 
-constexpr double kClusterReduction = 2450;
-constexpr double kClusterLoss = 0.103;  // of the SMs, to clusters of more than two
-constexpr double kFmaReduction = 5170;
-constexpr double kFmaPerSplit = 12.8;
-constexpr double kFmaScratchTrips = 0.837;
+constexpr double kClusterReduction = 2050;
+constexpr double kClusterLoss = 0.102;  // of the SMs, to clusters of more than two
+constexpr double kFmaReduction = 4770;
+constexpr double kFmaPerSplit = 12.4;
+constexpr double kFmaScratchTrips = 1.24;
 
 // The direct kernel: a warp's cycles on an SM.
-constexpr double kDirectStart = 2120;
-constexpr double kDirectWarp = 52.7;
-constexpr double kLoneStep = 8.99;  // for each k
-constexpr double kVectorStep = 15.9;
-constexpr double kPackedStep = 4.78;
-constexpr double kPerLine = 0.537;  // for each cache line that a load touches
-constexpr double kDirectWait = 796;
+constexpr double kDirectStart = 1810;
+constexpr double kDirectWarp = 84.1;
+constexpr double kLoneStep = 5.86;  // for each k
+constexpr double kVectorStep = 17.6;
+constexpr double kPackedStep = 4.89;
+constexpr double kPerLine = 0.733;  // for each cache line that a load touches
+constexpr double kDirectWait = 970;
 constexpr double kDirectWarpsPerSm = 32;
 
-constexpr double kDirectShortfall = 1.74;  // it keeps too few loads in flight to fill memory
-constexpr double kDirectExposed = 0.548;
+constexpr double kDirectShortfall = 1.4;  // it keeps too few loads in flight to fill memory
+constexpr double kDirectExposed = 0.42;
 
 bool is_packed(const MatrixLayout& layout) {
   return layout.along_rows ? layout.aligned_rows : layout.aligned_columns;
