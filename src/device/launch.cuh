@@ -9,6 +9,7 @@
 #include "core/portable.hpp"
 #include "device/ptx/dependent_launch.cuh"
 #include "runtime/cuda_api.hpp"
+#include "runtime/kernel_loading.hpp"
 
 namespace tilewright::gpu {
 
@@ -31,47 +32,33 @@ struct LaunchShape {
   bool overlaps_previous = true;
 };
 
-namespace detail {
-
-enum class KernelState : char { Unprepared, Serialized, DependentLaunch };
-
-inline KernelState prepare_kernel(const void* kernel, int device) {
-  constexpr auto kDoing = "loading a kernel";
-  cudaFuncAttributes attributes;
-  runtime::check(cudaFuncGetAttributes(&attributes, kernel), kDoing);
-  int limit = 0;
-  runtime::check(cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
-                 kDoing);
-  runtime::check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                      limit - static_cast<int>(attributes.sharedSizeBytes)),
-                 kDoing);
-  // Code built from older PTX has no wait in it, whatever device it runs on.
-  return attributes.ptxVersion >= 90 ? KernelState::DependentLaunch : KernelState::Serialized;
-}
-
-}  // namespace detail
-
-/// Queues `kKernel(arguments...)` on the current device.
-template <auto kKernel, class... Arguments>
-void launch(const LaunchShape& shape, void* stream, const Arguments&... arguments) {
-  using detail::KernelState;
+/// Loads the kernel on the current device, once. Call it before setting an attribute of the kernel.
+template <auto kKernel>
+runtime::KernelState ensure_loaded(void* stream) {
+  using runtime::KernelState;
   constexpr int kCachedDevices = 64;
   static std::atomic<KernelState> states[kCachedDevices];
 
   int device = 0;
   runtime::check(cudaGetDevice(&device), "launching a kernel");
-  KernelState state = device < kCachedDevices ? states[device].load() : KernelState::Unprepared;
-  if (state == KernelState::Unprepared) {
-    state = detail::prepare_kernel(reinterpret_cast<const void*>(kKernel), device);
+  KernelState state = device < kCachedDevices ? states[device].load() : KernelState::Unloaded;
+  if (state == KernelState::Unloaded) {
+    state = runtime::load_kernel(reinterpret_cast<const void*>(kKernel), device, stream);
     if (device < kCachedDevices) states[device] = state;
   }
+  return state;
+}
 
+/// Queues `kKernel(arguments...)` on the current device.
+template <auto kKernel, class... Arguments>
+void launch(const LaunchShape& shape, void* stream, const Arguments&... arguments) {
+  const bool can_overlap = ensure_loaded<kKernel>(stream) == runtime::KernelState::DependentLaunch;
   cudaLaunchAttribute attributes[2] = {};
   unsigned count = 0;
   if (shape.cooperative) {
     attributes[count].id = cudaLaunchAttributeCooperative;
     attributes[count++].val.cooperative = 1;
-  } else if (state == KernelState::DependentLaunch && shape.overlaps_previous) {
+  } else if (can_overlap && shape.overlaps_previous) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }

@@ -5,24 +5,14 @@
 #include "core/text.hpp"
 
 namespace tilewright::runtime {
-namespace {
-
-bool is_out_of_memory(cudaError_t status) {
-  constexpr std::size_t kNearlyFull = 128 << 20;
-  if (status != cudaErrorUnknown) return status == cudaErrorMemoryAllocation;
-  // That is all the driver says if it has no room for some of its own needs.
-  std::size_t free = 0, total = 0;
-  return cudaMemGetInfo(&free, &total) == cudaSuccess && free < kNearlyFull;
-}
-
-}  // namespace
 
 void throw_cuda_error(cudaError_t status, std::string_view doing) {
   cudaGetLastError();
   auto message = concat("CUDA failed while ", doing, ": ", cudaGetErrorString(status), " (",
                         cudaGetErrorName(status), ")");
-  if (is_out_of_memory(status)) throw MemoryError(message);
   switch (status) {
+    case cudaErrorMemoryAllocation:
+      throw MemoryError(message);
     case cudaErrorNoKernelImageForDevice:
     case cudaErrorUnsupportedPtxVersion:
     case cudaErrorJitCompilerNotFound:

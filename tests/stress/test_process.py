@@ -82,6 +82,25 @@ def test_a_full_gpu_refuses_and_then_carries_on():
     assert afterwards == "0 10"
 
 
+@pytest.mark.gpu
+@pytest.mark.alone
+def test_a_gpu_that_another_library_has_filled_refuses_and_then_carries_on():
+    """It leaves no room for any kernel, and the driver never recovers from a load that fails."""
+    code = """
+        import ctypes
+        calls, hoard, driver = prepare_every_op(), [], ctypes.CDLL("libcuda.so.1")
+        for size in (1 << 32, 1 << 26, 1 << 21):
+            address = ctypes.c_uint64()
+            while driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(size)) == 0:
+                hoard.append(address.value)
+        print(run_every_op(suppress=MemoryError) > 0)
+        for address in hoard:
+            driver.cuMemFree_v2(ctypes.c_uint64(address))
+        print(run_every_op())
+    """
+    assert finish(start(code, "cuda")) == ["True", "0"]
+
+
 def test_a_full_address_space_refuses_and_then_carries_on():
     code = """
         import resource

@@ -275,6 +275,7 @@ void launch_matvec_of(const MatvecProblem& problem, const MatvecPlan& plan, void
                           .block = dim3(kWarps * kWarpSize),
                           .shared_bytes = static_cast<std::size_t>(plan.shared_bytes),
                           .overlaps_previous = problem.prefetches};
+  ensure_loaded<matvec_kernel<Format>>(stream);
   // Or an SM would have no more shared memory than this kernel needs, and none for attention.
   runtime::check(
       cudaFuncSetAttribute(matvec_kernel<Format>, cudaFuncAttributePreferredSharedMemoryCarveout,

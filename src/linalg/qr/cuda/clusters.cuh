@@ -11,6 +11,7 @@ namespace tilewright::householder {
 template <auto kKernel, class... Arguments>
 void launch_clusters(const gpu::LaunchShape& shape, void* stream, const Arguments&... arguments) {
   if (shape.cluster > kPortableCluster) {
+    gpu::ensure_loaded<kKernel>(stream);
     runtime::check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
                    "allowing large clusters");
   }
