@@ -112,7 +112,8 @@ def test_numpy_shape_rules(tier, mode, layout):
 
 @engines(("sm80", "sm90"))
 def test_batches_of_full_tiles_stay_on_tensor_cores(tier, mode):
-    assert check_batched(tier, mode, (45, 130, 72), (45, 72, 136)).tier == tier.name
+    assert check_batched(tier, mode, (45, 130, 72), (45, 72, 136)).type.name == mode.mma_type
+    assert check_batched(tier, mode, (200, 130, 72), (200, 72, 136)).tier == tier.name
     assert check_batched(tier, mode, (3, 64, 4104), (3, 4104, 72)).tier == tier.name
 
 
