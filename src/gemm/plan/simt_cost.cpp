@@ -33,7 +33,7 @@ constexpr auto kTileCosts = std::to_array<FmaTileCost>({
     {1.51, 698},
     {2.44, 737},
     {1.13, 203},
-    {1.29, 132},
+    {1.37, 132},
 });
 static_assert(kTileCosts.size() == kFmaTiles.size());
 constexpr double kFloat64 = 2.4;
