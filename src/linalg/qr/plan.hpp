@@ -153,7 +153,7 @@ struct Workspace {
 
 struct Plan {
   bool has_border = false;           ///< If so, all else is planned for what is inside it.
-  std::optional<int> register_tile;  ///< If the matrices fit one, a single kernel does everything.
+  std::optional<int> register_tile;  ///< If the matrices fit one, a single kernel factors them.
   Products products = Products::Fma;
   int element_bytes = 4;
   int sm_count = 0;

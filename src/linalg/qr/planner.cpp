@@ -250,9 +250,10 @@ KernelInfo describe(const Plan& plan, const QrShape& shape) {
     return {concat("qr_small_", register_tile.rows, "x", register_tile.cols), Tier::Simt, fma};
   }
 
-  const bool tree = shape.job != QrJob::Multiply && plan.panel_ctas(shape.rows, 1, 1) == 0;
+  const int rows = shape.rows - (plan.has_border ? kBorder : 0);
+  const bool tree = shape.job != QrJob::Multiply && plan.panel_ctas(rows, 1, 1) == 0;
   if (plan.packs) return {"qr_packed", Tier::Sm90, KernelType::FP16_MMA};
-  const bool multi_launch = plan.row_split(shape.rows, 1).multi_launch;
+  const bool multi_launch = plan.row_split(rows, 1).multi_launch;
   KernelInfo kernel{concat(tree ? "qr_tsqr" : "qr_blocked", multi_launch ? "_multilaunch" : ""),
                     Tier::Simt, fma};
   if (plan.products != Products::Fma) {

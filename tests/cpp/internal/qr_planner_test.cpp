@@ -132,6 +132,14 @@ TEST(QrPlannerOnHopper, MatricesJustOverWholeTilesShedABorder) {
   EXPECT_FALSE(has_border(513, 513, QrJob::Decompose));
 }
 
+TEST(QrPlannerOnAmpere, ABorderedMatrixIsNamedForWhatIsInside) {
+  const Target target = Target::of(DeviceCapabilities::for_sm(80));
+  const QrShape shape{QrJob::Factor, DType::Float64, 1, 257, 257};
+  const auto plan = plan_qr(shape, target);
+  ASSERT_TRUE(plan.has_border);
+  EXPECT_EQ(describe(plan, shape).name, "qr_blocked");
+}
+
 TEST(QrPlannerOnHopper, ClustersFitHoweverAContextsSmsAreSpread) {
   Target target = Target::of(DeviceCapabilities::for_sm(90));
   for (const auto& [sm_count, cluster] :

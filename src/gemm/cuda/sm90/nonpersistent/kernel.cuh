@@ -1,7 +1,7 @@
 // Hopper's non-persistent kernel, for products that are over in a few microseconds, or that read
 // just once a large operand which TMA cannot. It is a CTA per tile, with no warp specialisation and
-// no tensor maps to fetch, and it reads operands where they lie, so it never waits for a staging
-// kernel.
+// no tensor maps to fetch, and it reads operands where they lie. Only a small operand beside a
+// large misaligned one may be staged first.
 #pragma once
 
 #include "device/launch.cuh"
