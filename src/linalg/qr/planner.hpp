@@ -23,7 +23,7 @@ struct QrShape {
 };
 
 /// `batch` and `rows` are at least 1.
-householder::Plan plan_qr(const QrShape& shape, const Target& target);
+householder::Plan plan_qr(const QrShape& whole, const Target& target);
 
 /// The name and kind of the plan's main kernel.
 KernelInfo describe(const householder::Plan& plan, const QrShape& shape);
