@@ -14,6 +14,7 @@ constexpr auto kDoing = "loading a kernel";
 // The driver takes memory for code 2 MiB at a time, and cannot use the last 3 MiB of a GPU.
 constexpr std::size_t kRoomForKernel = std::size_t{8} << 20;
 
+// Not the backend's, which would set up a pool for a caller who has an allocator of its own.
 std::size_t free_bytes() {
   std::size_t free = 0, total = 0;
   check(cudaMemGetInfo(&free, &total), kDoing);
