@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <new>
 
+#include "core/choices.hpp"
 #include "core/text.hpp"
 
 namespace tilewright::c_api {
@@ -52,9 +53,7 @@ Device Arguments::device(std::string_view name, int device) const {
 }
 
 void Arguments::check_range(std::string_view name, int value, int first, int last) const {
-  if (value >= first && value <= last) return;
-  throw ValueError(
-      concat(function_, ": ", name, " is ", value, "; expected ", first, " to ", last));
+  tilewright::check_range(function_, name, value, first, last);
 }
 
 void Arguments::throw_null(std::string_view name) const {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "attention/paged.hpp"
+#include "core/choices.hpp"
 #include "core/text.hpp"
 #include "decoder/ops.hpp"
 #include "engine/model.hpp"
@@ -122,6 +123,7 @@ class WeightChecker {
   }
 
   void mlp(const std::string& name, const MlpWeights& weights) {
+    check_activation(op_, weights.activation, name + "activation");
     const int inner = side(name + "up.weight", shape_of(weights.up), 2, 0);
     if (weights.gate) linear(name + "gate", *weights.gate, {inner, sizes_.width});
     linear(name + "up", weights.up, {inner, sizes_.width});
@@ -130,6 +132,7 @@ class WeightChecker {
   }
 
   void mlp(const std::string& name, const ExpertWeights& weights) {
+    check_activation(op_, weights.activation, name + "activation");
     const int experts = side(name + "up.weight", shape_of(weights.up), 3, 0);
     const int inner = side(name + "up.weight", shape_of(weights.up), 3, 1);
     ops::check_routing(op_, name + "router", experts, weights.top_k);

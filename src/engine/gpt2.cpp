@@ -1,6 +1,7 @@
 // GPT-2 as a family of the engine.
 #include "tilewright/gpt2.hpp"
 
+#include "core/choices.hpp"
 #include "core/text.hpp"
 
 namespace tilewright {
@@ -15,6 +16,7 @@ DecoderWeights decoder_of(const Gpt2Weights& weights) {
     throw ValueError(concat("GPT2Model: there are ", weights.heads,
                             " heads; expected a divisor of the width, ", width));
   }
+  check_activation("GPT2Model", weights.activation);
   const auto norm = [&](const NormWeights& of) {
     return Norm{of.weight, of.bias, weights.norm_eps};
   };

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "core/choices.hpp"
 #include "core/environment.hpp"
 #include "core/text.hpp"
 #include "gemm/cpu/gemm.hpp"
@@ -141,6 +142,7 @@ Precision resolve_precision(std::string_view op, Precision precision, DType dtyp
     const bool allowed = environment_switch("TILEWRIGHT_ALLOW_TF32");
     return allowed && dtype == DType::Float32 ? Precision::Tf32 : Precision::Fp32;
   }
+  check_choice(op, "precision", precision, Precision::Tf32);
   if (precision != Precision::Fp32 && dtype != DType::Float32) {
     throw Error(concat(op, ": TF32 was asked for (use_tf32=True, or precision 'tf32' or 'tf32x3') ",
                        "but the operands are ", dtype, "; it needs float32 operands"));
@@ -149,6 +151,7 @@ Precision resolve_precision(std::string_view op, Precision precision, DType dtyp
 }
 
 void run_product(const Product& product, StreamRef stream) {
+  check_activation(product.op, product.epilogue.activation);
   const Precision precision = resolve_precision(product.op, product.precision, product.a.dtype);
   const TensorView& out = product.out;
   const Call call(product.op, out.device, stream);

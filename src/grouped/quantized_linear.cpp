@@ -1,6 +1,7 @@
 // A layer with a quantized operand is a grouped product whose groups all take the one weight.
 #include "tilewright/quantized_linear.hpp"
 
+#include "core/choices.hpp"
 #include "gemm/linear.hpp"
 #include "gemm/product.hpp"
 #include "grouped/operands.hpp"
@@ -72,6 +73,7 @@ void run(const Layer& layer, const TensorView& out, StreamRef stream) {
   if (bias != nullptr) ops::check_bias_shape(op, bias->shape(), out.shape[-1]);
   std::optional<TensorView> added;
   if (residual != nullptr) added = ops::broadcast_to(op, residual->argument(), out.shape);
+  check_activation(op, activation);
   ops::resolve_precision(op, precision, dtype);
 
   const ops::Call call(op, out.device, stream);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "core/choices.hpp"
 #include "core/text.hpp"
 #include "formats/nvfp4/problem.hpp"
 #include "grouped/cuda/gpu.hpp"
@@ -79,6 +80,7 @@ void check_can_quantize(const Layer& layer) {
 }
 
 void check_options(const Layer& layer, const MoeOptions& options) {
+  check_activation(kOp, options.activation);
   if (options.quantize_activations) check_can_quantize(layer);
   const auto check_bias = [&](std::string_view name, const auto& bias, std::int64_t width) {
     if (!bias) return;

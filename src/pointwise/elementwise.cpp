@@ -1,3 +1,4 @@
+#include "core/choices.hpp"
 #include "core/text.hpp"
 #include "op/checks.hpp"
 #include "op/copy.hpp"
@@ -61,6 +62,7 @@ void arithmetic(std::string_view name, BinaryOp op, const ArrayOrNumber& a, cons
 
 void gelu(const TensorView& x, const TensorView& out, GeluApproximation approximate,
           StreamRef stream) {
+  check_choice("gelu", "approximate", approximate, GeluApproximation::None);
   const bool by_tanh = approximate == GeluApproximation::Tanh;
   unary("gelu", by_tanh ? UnaryOp::GeluTanh : UnaryOp::Gelu, x, out, stream);
 }

@@ -1,6 +1,7 @@
 #include <span>
 #include <vector>
 
+#include "core/choices.hpp"
 #include "core/text.hpp"
 #include "op/call.hpp"
 #include "op/checks.hpp"
@@ -35,6 +36,7 @@ void check_arrays(std::string_view op, std::initializer_list<ops::Argument> inpu
 }
 
 void run(std::string_view op, const TensorView& grad, GradientProblem problem, StreamRef stream) {
+  check_activation(op, problem.activation);
   const ops::Call call(op, "gradient", grad.device, stream);
   problem.dtype = grad.dtype;
   problem.count = grad.numel();

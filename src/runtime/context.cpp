@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/choices.hpp"
 #include "runtime/device_state.hpp"
 #include "runtime/placement.hpp"
 
@@ -46,6 +47,7 @@ struct Context::State {
 
 Context::Context(std::string name, const ContextOptions& options)
     : state_(std::make_unique<State>(options.device)) {
+  check_choice("Context", "priority", options.priority, Priority::High);
   auto& runtime = state_->runtime;
   auto& placement = state_->placement;
   if (options.sm_share) {

@@ -1,4 +1,5 @@
 // The eigenvalues and eigenvectors of symmetric matrices.
+#include "core/choices.hpp"
 #include "core/text.hpp"
 #include "linalg/operands.hpp"
 #include "linalg/steps.hpp"
@@ -10,6 +11,7 @@ using namespace ops::linalg;
 
 void solve(std::string_view op, const TensorView& a, const TensorView& values,
            const TensorView* vectors, Triangle triangle, StreamRef stream) {
+  check_choice(op, "triangle", triangle, Triangle::Upper);
   ops::check_result(op, {"a", a}, {"values", values}, eigenvalues_shape(a, op));
   if (vectors != nullptr) {
     ops::check_result(op, {"a", a}, {"vectors", *vectors}, a.shape);

@@ -1,4 +1,5 @@
 // The factorization, and the ops that take its compact form.
+#include "core/choices.hpp"
 #include "core/names.hpp"
 #include "core/text.hpp"
 #include "gemm/product.hpp"
@@ -63,6 +64,7 @@ QrMode parse_qr_mode(std::string_view name) {
 
 QrShapes qr_shapes(const TensorView& a, QrMode mode) {
   check_matrices("qr", {"a", a});
+  check_choice("qr", "mode", mode, QrMode::R);
   const std::int64_t inner = mode == QrMode::Complete ? a.shape[-2] : shorter_side(a);
   return {mode == QrMode::R ? Dims{0} : appended(batch_of(a), {a.shape[-2], inner}),
           appended(batch_of(a), {inner, a.shape[-1]})};

@@ -1,4 +1,5 @@
 // The singular value decomposition.
+#include "core/choices.hpp"
 #include "linalg/operands.hpp"
 #include "linalg/steps.hpp"
 
@@ -8,6 +9,7 @@ using namespace ops::linalg;
 
 SvdShapes svd_shapes(const TensorView& a, SvdMode mode) {
   check_matrices("svd", {"a", a});
+  check_choice("svd", "mode", mode, SvdMode::Full);
   const Dims batch = batch_of(a);
   const std::int64_t m = a.shape[-2];
   const std::int64_t n = a.shape[-1];

@@ -96,7 +96,7 @@ TEST_P(Gpt2Test, ARequestThatIsReplacedIsCancelled) {
   EXPECT_TRUE(throws<ValueError>([&] { model.wait({&null, 1}, {}); }, {"null pointer"}));
 }
 
-TEST_P(Gpt2Test, ExpertsNeedOneFormatForGateAndUp) {
+TEST_P(Gpt2Test, ExpertsNeedOneFormatAndAKnownActivation) {
   const Norm norm{tensor({kWidth})};
   const LinearWeights square{tensor({kWidth, kWidth})}, bank{tensor({2, kWidth, kWidth})};
   const Array codes = poisoned({2, kWidth, kWidth}, DType::UInt8);
@@ -113,6 +113,11 @@ TEST_P(Gpt2Test, ExpertsNeedOneFormatForGateAndUp) {
        norm,
        ExpertWeights{.router = {tensor({2, kWidth})}, .gate = {fp8}, .up = bank, .down = bank}});
   EXPECT_TRUE(throws<TypeError>([&] { Engine{model}; }, {"layers[0].mlp.gate", "quantized"}));
+
+  auto& experts = std::get<ExpertWeights>(model.layers[0].mlp);
+  experts.gate = bank;
+  experts.activation = static_cast<Activation>(5);
+  EXPECT_TRUE(throws<ValueError>([&] { Engine{model}; }, {"layers[0].mlp.activation is 5"}));
 }
 
 TEST_P(Gpt2Test, WhatDoesNotFitIsNamed) {
@@ -126,6 +131,9 @@ TEST_P(Gpt2Test, WhatDoesNotFitIsNamed) {
   bad = good;
   bad.heads = 5;
   EXPECT_TRUE(throws<ValueError>([&] { Gpt2{bad}; }, {"5 heads"}));
+  bad = good;
+  bad.activation = static_cast<Activation>(5);
+  EXPECT_TRUE(throws<ValueError>([&] { Gpt2{bad}; }, {"GPT2Model: activation is 5"}));
 
   const Array narrow = poisoned({1, kVocabulary}, DType::Float16);
   EXPECT_TRUE(throws<TypeError>([&] { Gpt2(good).logits(TokenIds{1}, narrow.view()); },
