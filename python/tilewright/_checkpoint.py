@@ -110,6 +110,8 @@ def read_nvfp4(tensors: Mapping[str, Any], stem: str, layout: Layout | None = No
     packed = _libraries.as_bytes(tensors[packed_name], "float4_e2m1fn_x2", packed_name)
     scales = _libraries.as_bytes(tensors[scales_name], "float8_e4m3fn", scales_name)
     if hasattr(packed, "shape") and hasattr(scales, "shape"):
+        if tuple(scales.shape[len(packed.shape) :]) == (1,):  # as replace_mlps saves them
+            scales = scales[..., 0]
         packed, scales = in_linear_layout(packed, scales, scales_name, layout, marks)
         if (rows := _rows_before_padding(tensors, stem, packed.shape, marks)) is not None:
             packed, scales = packed[..., :rows, :], scales[..., :rows, :]

@@ -199,7 +199,9 @@ def _reader_of(layer: _Layer) -> Callable[[_Layer], StoredWeight] | None:
     codes = str(layer.dtype("weight"))
     if codes == "int8" and scales:
         raise ValueError(f"{layer.stem}weight is int8 with scales: INT8, which Tilewright lacks")
-    is_fp8 = codes.startswith("float8") or (codes == "uint8" and formats == {"fp8"})
+    is_fp8 = codes.startswith("float8") or (
+        codes == "uint8" and (formats == {"fp8"} or _codes_have_byte_axis(layer))
+    )
     if not is_fp8 and codes in _FLOATS and not scales:
         raise ValueError(
             f"{layer.stem}weight is {codes}, with no {layer.stem}{BLOCK_SCALES} beside it; "
@@ -213,6 +215,15 @@ def _reader_of(layer: _Layer) -> Callable[[_Layer], StoredWeight] | None:
     return _read_fp8 if is_fp8 else None
 
 
+def _codes_have_byte_axis(layer: _Layer) -> bool:
+    """Whether they are FP8 as replace_mlps saves it: [N, K, 1], with a scale for each row."""
+    codes, scales = (
+        tuple(getattr(layer[part], "shape", ())) if part in layer else ()
+        for part in ("weight", BLOCK_SCALES)
+    )
+    return codes[2:] == (1,) and scales == (codes[0], 1)
+
+
 def _read_fp8(layer: _Layer) -> StoredWeight:
     stem = layer.stem
     part = INVERSE_SCALES if INVERSE_SCALES in layer else BLOCK_SCALES
@@ -220,8 +231,8 @@ def _read_fp8(layer: _Layer) -> StoredWeight:
     if (dtype := layer.dtype("weight")) not in ("uint8", "float8_e4m3fn"):
         raise ValueError(f"{stem}weight is {dtype}; of FP8 formats, expected float8_e4m3fn")
     codes, stored = layer.array("weight", dtype), layer[part]
-    if tuple(codes.shape[2:]) == (1,) and tuple(stored.shape) == (codes.shape[0], 1):
-        codes = codes[:, :, 0]  # as replace_mlps saves them
+    if _codes_have_byte_axis(layer):
+        codes = codes[:, :, 0]
     shape = tuple(codes.shape)
     is_exponent = layer.dtype(part) in ("uint8", "float8_e8m0fnu")
     if is_exponent and stored.shape[-1:] == (-(-shape[-1] // 32),) != (1,):

@@ -82,7 +82,7 @@ def tiny(family, device, **options):
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "vocab_size": 64}
     heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16}
     config = transformers.AutoConfig.for_model(
-        family, **sizes, **heads, initializer_range=0.3, **options
+        family, initializer_range=0.3, **sizes | heads | options
     )
     ids = (randn(2, 9, device=device).abs() * 10).long()
     return transformers.AutoModelForCausalLM.from_config(config).to(device), ids
@@ -159,12 +159,13 @@ def test_quantized_weights_survive_save_pretrained(tmp_path, family, options, fo
 
 
 @torch.no_grad()
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4", "fp8"])
 @pytest.mark.parametrize("family", ["llama", "mixtral"])
-def test_loaders_that_bypass_load_state_dict_keep_the_scales(tmp_path, family):
+def test_loaders_that_bypass_load_state_dict_keep_the_weights(tmp_path, family, format):
     accelerate = pytest.importorskip("accelerate")
-    (model, ids), (other, _) = (tiny(family, "cpu") for _ in range(2))
+    (model, ids), (other, _) = (tiny(family, "cpu", intermediate_size=64) for _ in range(2))
     for each in (model, other):
-        twt.replace_mlps(each, quantize=True)
+        twt.replace_mlps(each, quantize=format)
     state, expected = model.state_dict(), model(ids).logits
     assert_same(torch.func.functional_call(other, state, ids).logits, expected)
     model.save_pretrained(tmp_path)
@@ -172,6 +173,29 @@ def test_loaders_that_bypass_load_state_dict_keep_the_scales(tmp_path, family):
     assert_same(other(ids).logits, expected)
     other.load_state_dict(state)
     assert_same(other(ids).logits, expected)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("format", ["nvfp4", "fp8"])
+@pytest.mark.parametrize("is_bank", [False, True])
+def test_accelerate_refuses_e4m3_that_it_would_convert_by_value(tmp_path, format, is_bank):
+    accelerate, files = (pytest.importorskip(name) for name in ("accelerate", "safetensors.torch"))
+    if is_bank:
+        banks = (tw.quantize(randn(2, 16, 16), format) for _ in range(2))
+        model, other = (twt.QuantizedExperts(bank, bank, bank) for bank in banks)
+        inputs = randn(2, 16), torch.tensor([[0], [1]]), torch.ones(2, 1)
+    else:
+        model, other = (twt.QuantizedLinear(tw.quantize(randn(5, 16), format)) for _ in range(2))
+        inputs = (randn(2, 16),)
+    state, path = model.state_dict(), f"{tmp_path}/model.safetensors"
+    assert any(tensor.dtype is torch.float8_e4m3fn for tensor in state.values())
+    files.save_file(state, path, {"format": "pt"})
+    with pytest.raises(ValueError, match="tensor of shape"):
+        accelerate.load_checkpoint_in_model(other, path, {"": "cpu"})
+
+    assert_same(torch.func.functional_call(other, state, inputs), model(*inputs))
+    accelerate.load_checkpoint_in_model(other, path)  # which calls load_state_dict
+    assert_same(other(*inputs), model(*inputs))
 
 
 def test_an_fp8_block_saves_whatever_was_added_to_it():

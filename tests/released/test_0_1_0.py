@@ -70,6 +70,8 @@ def test_quantized_modules(file):
 
     if file == "modules.pt":
         modules = torch.load(FILES / file, weights_only=False)
+        assert modules.linear.state_dict()["weight_scale"].shape == (5, 1)
+        modules.load_state_dict(modules.state_dict())
     else:
         weight, bank = (tw.quantize(torch.ones(shape)) for shape in [(5, 16), (2, 16, 16)])
         linear = layers.QuantizedLinear(weight, torch.nn.Parameter(torch.zeros(5)))

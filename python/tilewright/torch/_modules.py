@@ -128,9 +128,18 @@ def copied_parts(name: str, weight: QuantizedTensor) -> list[Any]:
     return [None if part is None else part.clone() for part in parts]
 
 
+def _as_operand(part: Tensor, axes: int) -> Tensor:
+    """A buffer may have a byte axis, and functional_call may put a saved E4M3 in its place."""
+    if part.ndim > axes:
+        return part.squeeze(-1)
+    return part.view(torch.uint8) if part.dtype == torch.float8_e4m3fn else part
+
+
 def joined_parts(parts: Sequence[Any], format: str, block: _formats.Block) -> QuantizedTensor:
     """The inverse. It shares them."""
     codes, scales, global_scale, zero_points = parts
+    axes = min(codes.ndim, scales.ndim)
+    codes, scales = _as_operand(codes, axes), _as_operand(scales, axes)
     global_scale = 1.0 if global_scale is None else global_scale
     return unchecked(codes, scales, global_scale, None, zero_points, format, block)
 
@@ -157,7 +166,13 @@ class QuantizedLinear(QuantizedModule):
         for name, part in zip(PARTS, parts, strict=True):
             if part is not None:
                 self.register_buffer(name, part)
+        self._add_byte_axes()
         self.register_parameter("bias", bias)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self.weight.ndim == self.weight_scale.ndim:  # as 0.1.0 pickled them
+            self._add_byte_axes()
 
     @property
     def quantized(self) -> QuantizedTensor:
@@ -176,7 +191,7 @@ class QuantizedLinear(QuantizedModule):
     def _e4m3_buffers(self) -> list[str]:
         return e4m3_among(self.format, CODES, BLOCK_SCALES)
 
-    def _convert_state(self, state: dict[str, Tensor], prefix: str) -> list[str]:
+    def _convert_parts(self, state: dict[str, Tensor], prefix: str) -> list[str]:
         convert_layer(state, prefix, self.format, self.block)
         self._adopt_dtype(BLOCK_SCALES, state.get(prefix + BLOCK_SCALES))
         return []

@@ -183,11 +183,12 @@ class QuantizedExperts(ExpertBank, QuantizedModule):
             for name, part in zip(buffers, parts, strict=True):
                 if part is not None:
                     self.register_buffer(name, part)
+        self._add_byte_axes()
 
     def _e4m3_buffers(self) -> list[str]:
         return [name for i in (1, 2) for name in e4m3_among(self._schemes[i][0], *_BUFFERS[i][:2])]
 
-    def _convert_state(self, state: dict[str, Tensor], prefix: str) -> list[str]:
+    def _convert_parts(self, state: dict[str, Tensor], prefix: str) -> list[str]:
         """Gathers projections that are stored apart. Any may be absent, as from one shard."""
         for (codes, scales, *_), (format, _) in zip(_BUFFERS[1:], self._schemes[1:], strict=True):
             view_as_bytes(state, prefix + codes, prefix + scales, format)
@@ -220,7 +221,7 @@ class QuantizedExperts(ExpertBank, QuantizedModule):
                 if not hasattr(self, buffer) or (tensor := layer.pop(stem + part, None)) is None:
                     continue
                 if buffer not in banks:
-                    held = state.get(prefix + buffer, getattr(self, buffer))
+                    held = state.get(prefix + buffer, self._without_byte_axis(buffer))
                     banks[buffer] = (
                         torch.zeros_like(held, device=tensor.device)
                         if held.is_meta

@@ -84,22 +84,14 @@ def _rename_mixtral_block(
             state[renamed] = state.pop(key)
 
 
-def _e4m3_keys(state: dict[str, Tensor], prefix: str) -> list[str]:
-    own = (key for key in state if key.startswith(prefix))
-    return [key for key in own if getattr(state[key], "dtype", None) == torch.float8_e4m3fn]
-
-
-def _mark_fp8_codes(block: Block, state: dict[str, Tensor], prefix: str, *unused: object) -> None:
-    """They have the dense weights' names and shapes, so the original model would load them as
-    those, without their scales. With a last axis of 1 it fails, as it does on 4-bit codes."""
-    state.update({key: state[key].unsqueeze(-1) for key in _e4m3_keys(state, prefix)})
-
-
-def _save_scales_as_bytes(
+def _save_e4m3_as_held(
     block: Block, state: dict[str, Tensor], prefix: str, *unused: object
 ) -> None:
-    """As the buffers hold them. accelerate would convert E4M3 to those by value."""
-    state.update({key: state[key].view(torch.uint8) for key in _e4m3_keys(state, prefix)})
+    """accelerate loads no other form. The byte axis also makes the original model fail on FP8
+    codes, which have its weights' names and would have their shapes, as it does on 4-bit ones."""
+    for key in [key for key in state if key.startswith(prefix)]:
+        if getattr(state[key], "dtype", None) == torch.float8_e4m3fn:
+            state[key] = state[key].view(torch.uint8).unsqueeze(-1)
 
 
 def _explanation(left_alone: dict[str, list[str]]) -> str:
@@ -130,10 +122,8 @@ def _replacement(module: nn.Module, quantize: str | None) -> Block:
         if not name.startswith("_") and not hasattr(block, name):
             object.__setattr__(block, name, value)  # not as a submodule
     block.train(module.training)
-    if quantize == "fp8":
-        block.register_state_dict_post_hook(_mark_fp8_codes)
-    elif quantize == "nvfp4":
-        block.register_state_dict_post_hook(_save_scales_as_bytes)
+    if quantize:
+        block.register_state_dict_post_hook(_save_e4m3_as_held)
     return block
 
 

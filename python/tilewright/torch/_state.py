@@ -40,17 +40,37 @@ class StrictModule(nn.Module):
 
 
 class QuantizedModule(StrictModule):
-    """Its buffers are parts of quantized weights. E4M3 becomes bytes until it is saved."""
+    """Its buffers are parts of quantized weights.
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        for name in self._e4m3_buffers():  # replace_mlps gives FP8 codes a last axis of 1
-            held = getattr(self, name)
-            if prefix + name in state and state[prefix + name].shape == (*held.shape, 1):
-                state[prefix + name] = state[prefix + name].squeeze(-1)
-        super()._load_from_state_dict(state, prefix, *rest)
+    Until it is saved, E4M3 is held as bytes, with a byte axis: a last axis of 1. accelerate's
+    loaders bypass load_state_dict, and would convert a file's E4M3 to bytes by value. They refuse
+    it for lacking that axis.
+    """
 
     def _e4m3_buffers(self) -> list[str]:
         raise NotImplementedError
+
+    def _convert_parts(self, state: dict[str, Tensor], prefix: str) -> list[str]:
+        """As `_convert_state`, with no byte axes."""
+        raise NotImplementedError
+
+    def _add_byte_axes(self) -> None:
+        for name in self._e4m3_buffers():
+            setattr(self, name, getattr(self, name).unsqueeze(-1))
+
+    def _without_byte_axis(self, buffer: str) -> Tensor:
+        held: Tensor = getattr(self, buffer)
+        return held.squeeze(-1) if buffer in self._e4m3_buffers() else held
+
+    def _convert_state(self, state: dict[str, Tensor], prefix: str) -> list[str]:
+        shapes = {prefix + name: getattr(self, name).shape for name in self._e4m3_buffers()}
+        for key in shapes.keys() & state.keys():
+            if state[key].shape == shapes[key]:  # as replace_mlps saves it
+                state[key] = state[key].squeeze(-1)
+        missing = self._convert_parts(state, prefix)
+        for key in shapes.keys() & state.keys():
+            state[key] = state[key].unsqueeze(-1)
+        return missing
 
     def _parts(self, buffers: Sequence[str]) -> list[Any]:
         return [getattr(self, name, None) for name in buffers]
@@ -77,7 +97,7 @@ class QuantizedModule(StrictModule):
         super()._save_to_state_dict(state, prefix, keep_vars)
         for name in self._e4m3_buffers():
             if prefix + name in state:  # unless it is not persistent
-                state[prefix + name] = getattr(self, name).view(torch.float8_e4m3fn)
+                state[prefix + name] = self._without_byte_axis(name).view(torch.float8_e4m3fn)
 
 
 class LayerError(ValueError):
