@@ -10,6 +10,7 @@ from product_checks import BF16, FP16, TF32, engines, operands, ranked_plans
 from support import place, poisoned
 
 SHAPES = [(2, 3, 1), (4, 4, 4), (19, 19, 19), (36, 68, 20), (33, 31, 50), (32, 32, 32)]
+FOLDED = [(12, 12, 301), (16, 9, 17), (16, 16, 100), (5, 8, 33), (8, 4, 64), (3, 10, 5001)]
 LAYOUTS = [
     *itertools.product(("contiguous", "padded_transposed"), ("padded", "transposed"), ["padded"]),
     ("misaligned_transposed", "misaligned", "misaligned"),
@@ -20,7 +21,7 @@ LAYOUTS = [
 @engines(("sm80",), (FP16, BF16, TF32))
 @pytest.mark.parametrize("layouts", LAYOUTS, ids="-".join)
 def test_vectors_and_lone_values_in_either_major(tier, mode, layouts):
-    for m, n, k in SHAPES:
+    for m, n, k in SHAPES + FOLDED:
         a, b = operands(mode, (2, 1, m, k), (3, k, n))
         inputs = place(a, tier.device, layouts[0]), place(b, tier.device, layouts[1])
         out = poisoned((2, 3, m, n), mode.dtype, tier.device, layouts[2])

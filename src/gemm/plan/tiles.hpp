@@ -112,6 +112,16 @@ struct DirectMmaTile {
   static constexpr int kSide = 32;
   static constexpr int kBlockK = 16;
   static constexpr int kResidentWarps = 20;
+
+  /// How many k-blocks the tile takes at once. A result that fits in a half or a quarter of its
+  /// side is summed in that many parts, which lie along its diagonal.
+  static constexpr int folds(std::int64_t m, std::int64_t n, std::int64_t k) {
+    int count = 1;
+    while (count < 4 && 2 * count * m <= kSide && 2 * count * n <= kSide && count * kBlockK < k) {
+      count *= 2;
+    }
+    return count;
+  }
 };
 
 struct MmaTile {

@@ -23,6 +23,7 @@ struct DirectParams {
   Matrix a, b, out;
   int m, n, k;
   int warps;
+  int folds, fold_side;  ///< their product is kSide
   Divisor32 tiles, tiles_n, inner_batch;
   unsigned a_lines, b_lines;  ///< the cache lines of one matrix, or 0 if it has wide gaps
   Major a_major, b_major;
@@ -40,20 +41,19 @@ class Patch {
   /// The registers of mma.sync that each row fills.
   static constexpr int kWords = kPatch * sizeof(T) / 4;
 
-  TW_DEVICE Patch(const Matrix& matrix, const Position& tile, int rows)
+  TW_DEVICE Patch(const Matrix& matrix, const Position& tile, int first_row, int rows)
       : source_(element_at<const Bits>(matrix, tile)),
         row_step_(static_cast<int>(matrix.row_stride)),
         k_step_(static_cast<int>(matrix.col_stride)),
+        first_row_(first_row),
         last_row_(rows - static_cast<int>(tile.row) - 1) {}
 
-  TW_DEVICE void load_next(int k_left) {
-    const int first_row = static_cast<int>(threadIdx.x % 32 / 4) * kPatch;
-    const int first_k = static_cast<int>(threadIdx.x % 4) * kPatch;
+  TW_DEVICE void load_next(int k_left, int k_at_once) {
 #pragma unroll
     for (int i = 0; i < kPatch; ++i) {
-      const int row = min(first_row + (kMajor == Major::K ? i : 0),
+      const int row = min(first_row_ + (kMajor == Major::K ? i : 0),
                           last_row_ - (kMajor == Major::K ? 0 : kPatch - 1));
-      const int k = first_k + (kMajor == Major::K ? 0 : i);
+      const int k = kMajor == Major::K ? 0 : i;
       const Bits* from = source_ + (row * row_step_ + k * k_step_);
       if constexpr (kInVectors) {
         vectors_[i] = k < k_left ? *reinterpret_cast<const Vector*>(from) : Vector{};
@@ -62,7 +62,7 @@ class Patch {
         for (int j = 0; j < kPatch; ++j) vectors_[i][j] = k + j < k_left ? from[j * k_step_] : 0;
       }
     }
-    source_ += kBlockK * k_step_;
+    source_ += k_at_once * k_step_;
   }
 
   TW_DEVICE std::uint32_t word(int row, int index) const {
@@ -81,7 +81,7 @@ class Patch {
   using Vector = Packed<Bits, kPatch>;
 
   const Bits* source_;
-  int row_step_, k_step_, last_row_;
+  int row_step_, k_step_, first_row_, last_row_;
   Vector vectors_[kPatch];
 };
 
@@ -90,12 +90,17 @@ using Sums = float[2][kPatch][4];
 
 template <class T, class Layout, bool kInVectors>
 TW_DEVICE void multiply(const DirectParams& params, const Position& tile, Sums& sums) {
-  Patch<T, Layout::a, kInVectors> a(params.a, {tile.outer, tile.inner, tile.row, 0}, params.m);
-  Patch<T, Layout::b, kInVectors> b(params.b, {tile.outer, tile.inner, tile.col, 0}, params.n);
+  // Each fold has the same rows, and the next k-block.
+  const int tile_row = static_cast<int>(threadIdx.x % 32 / 4) * kPatch;
+  const int row = tile_row & (params.fold_side - 1), fold = tile_row * params.folds / kSide;
+  const int k = fold * kBlockK + static_cast<int>(threadIdx.x % 4) * kPatch;
+  Patch<T, Layout::a, kInVectors> a(params.a, {tile.outer, tile.inner, tile.row, k}, row, params.m);
+  Patch<T, Layout::b, kInVectors> b(params.b, {tile.outer, tile.inner, tile.col, k}, row, params.n);
+  const int k_at_once = params.folds * kBlockK;
 #pragma unroll 1
-  for (int k_left = params.k; k_left > 0; k_left -= kBlockK) {
-    a.load_next(k_left);
-    b.load_next(k_left);
+  for (int k_left = params.k; k_left > 0; k_left -= k_at_once) {
+    a.load_next(k_left - k, k_at_once);
+    b.load_next(k_left - k, k_at_once);
 #pragma unroll
     for (int word = 0; word < a.kWords; word += 2) {
 #pragma unroll
@@ -107,6 +112,19 @@ TW_DEVICE void multiply(const DirectParams& params, const Position& tile, Sums& 
                      a.word(2 * i + 1, word + 1)},
                     of_b);
       }
+    }
+  }
+}
+
+// Adds the parts along the diagonal into the first. The sum that is 8 rows down and 8 columns
+// across from a lane's is 9 lanes on.
+TW_DEVICE void unfold(int folds, Sums& sums) {
+#pragma unroll 1
+  for (int parts = 2; parts <= folds; parts *= 2) {
+#pragma unroll
+    for (int index = 0; index < 2 * kPatch * 4; ++index) {
+      float& sum = sums[index / (4 * kPatch)][index / 4 % kPatch][index % 4];
+      sum += __shfl_down_sync(~0U, sum, parts == 2 ? 18 : 9);
     }
   }
 }
@@ -165,6 +183,7 @@ __global__ void __launch_bounds__(32 * kWarps, kResidentCtas)
   } else {
     multiply<T, Majors<Major::K, Major::K>, false>(params, tile, sums);
   }
+  unfold(params.folds, sums);
 
 #pragma unroll
   for (int index = 0; index < 2 * kPatch; ++index) {
@@ -206,6 +225,7 @@ void launch_direct(const GemmLaunch& request) {
   };
   const std::int64_t tiles_n = ceil_div(problem.n, kSide),
                      tiles = ceil_div(problem.m, kSide) * tiles_n;
+  const int folds = DirectMmaTile::folds(problem.m, problem.n, problem.k);
   const DirectParams params{problem.a,
                             problem.b,
                             problem.out,
@@ -213,6 +233,8 @@ void launch_direct(const GemmLaunch& request) {
                             static_cast<int>(problem.n),
                             static_cast<int>(problem.k),
                             static_cast<int>(tiles * problem.batch()),
+                            folds,
+                            kSide / folds,
                             Divisor32(tiles),
                             Divisor32(tiles_n),
                             Divisor32(problem.inner_batch),
