@@ -25,6 +25,7 @@ SIZES = {
     "gemm": [ALIGNED],
     "batched": [(3, 200, 328)],
     "batched_tall": [(3, 200, 328)],
+    "batched_short": [(70, 13, 75)],
     "pointwise": [(301, 301, 0)],
     "grouped": [(600, 200, 448)],
     **{name: [(150, 192, 448)] for name in CASES if name.endswith("moe")},

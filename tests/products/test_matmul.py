@@ -1,6 +1,7 @@
 """matmul's shape rules, layouts, dtypes and batches, on every tier."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from product_checks import (
     BF16,
     FP16,
     FP32,
+    FP64,
     MODES,
     TF32,
     check_batched,
+    check_linear,
     check_matmul,
     engines,
     every_engine,
@@ -50,6 +53,18 @@ def test_every_layout_of_one_operand(tier, mode, operand):
 def test_vector_shaped_products(tier, mode, layout):
     for shape in [(1, 264, 1032), (264, 1, 1032), (1, 77, 131), (77, 1, 131), (1, 1, 20011)]:
         check_matmul(tier, mode, shape, (layout,) * 3)
+
+
+@pytest.mark.parametrize("tier", [pytest.param("sm90", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("mode", [FP16, BF16, FP32, FP64], ids=lambda mode: mode.name)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_vector_shaped_products_that_a_cluster_splits(tier, mode, layout):
+    layouts = (layout,) * 3
+    assert re.search(r"_k\d", check_matmul(tier, mode, (1, 6, 20_011), layouts).name)
+    for shape in [(1, 6, 7220), (6, 1, 7220), (1, 200, 1030), (1, 8, 70_000)]:
+        check_matmul(tier, mode, shape, layouts, every_plan=True)
+    check_batched(tier, mode, (2, 1, 1, 7220), (3, 7220, 6), layouts, every_plan=True)
+    check_linear(tier, mode, (1, 6, 20_011), layouts, activation="silu", residual="padded")
 
 
 @engines(modes=(FP16, BF16, TF32, FP32))

@@ -140,6 +140,11 @@ def test_a_very_short_gemv_gives_a_thread_to_each_output(sm):
     assert plan(sm, FP16, (9162, 1, 400)).kernel.name.startswith("dot")
 
 
+@every_generation
+def test_a_long_dot_product_needs_no_second_kernel_on_hopper(sm):
+    assert (plan(sm, FP16, (1, 3, 40_001)).scratch_bytes == 0) == (sm == 90)
+
+
 def test_tf32_is_refused_for_other_dtypes():
     with pytest.raises(RuntimeError, match="float16"):
         tw.DeviceCapabilities.for_sm(90).best_matmul_kernel("float16", use_tf32=True)

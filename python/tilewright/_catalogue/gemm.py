@@ -99,6 +99,7 @@ register(
     ),
     batched("batched", rows=19),
     batched("batched_tall", rows=136),
+    batched("batched_short", rows=8),
     case("linear", bare_layer, tw.linear, lambda x, w: x @ w.T),
     *map(linear, ACTIVATIONS),
     case("swiglu", gated_layer, tw.swiglu, partial(gated, "silu")),
@@ -160,10 +161,13 @@ def trials_of_plans(tier: str) -> Iterator[OpTrial]:
         yield from (OpTrial("matmul", "float64", ODD, layout=name) for name in ("NT", "TN", "T"))
         for sizes in (70, 35, 21), (70, 40, 24):  # a warp for each tile, with and without vectors
             yield OpTrial("batched", "bfloat16", sizes, ranks=range(4))
+        for sizes in (70, 13, 75), (70, 8, 100):  # and that tile folded in two, and in four
+            yield OpTrial("batched_short", "bfloat16", sizes, ranks=range(4))
     if tier == "sm90":  # shifted rows, rings that wrap around, and every way to split K
         yield matmul((21, 19, 1795), offset=1, ranks=range(8))
         yield matmul((67, 67, 67), offset=1, layout="T", ranks=range(6))
         yield matmul((8, 8, 2048), ranks="varied")
+        yield from (matmul((1, 6, 7220)), matmul((1, 3, 20_003), layout="NT"))  # GEMV in clusters
         for layout in "NT":  # TF32 that is realigned, or transposed on its way
             tf32 = partial(OpTrial, "matmul_tf32", "float32", layout=layout)
             yield from (tf32(ODD, offset=1, ranks=range(6)), tf32(ALIGNED, ranks=range(0, 60, 6)))

@@ -23,7 +23,7 @@ void Candidates::add_split(GemmPlan plan, std::int64_t splits, int block_k) cons
   if (std::max({count_ctas(plan, shape), plan.k_per_split, shape.k / block_k}) > kMostIn32Bits) {
     return;
   }
-  add(plan, plan.family == GemmFamily::Gemv ? 0 : estimate_cycles(plan, shape, target));
+  add(plan, estimate_cycles(plan, shape, target));
 }
 
 void Candidates::add_tiled(const GemmPlan& plan, int block_k, int ctas_per_sm) const {

@@ -357,6 +357,7 @@ double direct_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Tar
   constexpr double kVectorResult = 0.021;
   constexpr double kLoneResult = 0.0821;
   constexpr double kSplitRow = 0.928;  // a row of a tile that ends inside a sector
+  constexpr double kUnfold = 32;
   constexpr double kWarpStart = 81.3;
   constexpr double kWarpWait = 1130;
   constexpr double kLoneWait = 2050;
@@ -369,8 +370,10 @@ double direct_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Tar
     return static_cast<double>(size) / static_cast<double>(ceil_div(size, DirectMmaTile::kSide));
   };
   const double rows = mean_side(shape.m), cols = mean_side(shape.n);
-  const auto blocks = static_cast<double>(ceil_div(shape.k, DirectMmaTile::kBlockK));
-  const double block = kWarpBlock + (rows + cols) * (loads_vectors ? kVectorRow : kLoneRow) *
+  const int folds = DirectMmaTile::folds(shape.m, shape.n, shape.k);
+  const auto blocks = static_cast<double>(ceil_div(shape.k, folds * DirectMmaTile::kBlockK));
+  const double block = kWarpBlock + folds * (rows + cols) *
+                                        (loads_vectors ? kVectorRow : kLoneRow) *
                                         (is_half(shape.dtype) ? 1 : kWideRow);
   const bool splits_sectors = shape.n > DirectMmaTile::kSide && shape.out.pitch_alignment == 16;
   const double store = rows * (cols * (shape.n % 4 == 0 ? kVectorResult : kLoneResult) +
@@ -378,7 +381,7 @@ double direct_mma_cycles(const GemmPlan& plan, const GemmShape& shape, const Tar
   const double share = static_cast<double>(count_ctas(plan, shape)) / target.sm_count;
   const double rounds = std::max(1.0, share / DirectMmaTile::kResidentWarps);
   return kFirstWarps +
-         overlap(share * (kWarpTile + blocks * block + store),
+         overlap(share * (kWarpTile + kUnfold * std::log2(folds) + blocks * block + store),
                  rounds * (kWarpStart + blocks * (loads_vectors ? kWarpWait : kLoneWait)));
 }
 
@@ -417,6 +420,7 @@ double staging_cycles(const GemmPlan& plan, const GemmShape& shape, const Target
 
 double estimate_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
   if (plan.family == GemmFamily::Fma) return fma_cycles(plan, shape, target);
+  if (plan.family == GemmFamily::Gemv) return gemv_cycles(plan, shape, target);
   if (plan.family == GemmFamily::Direct) return direct_cycles(plan, shape, target);
   const bool is_fp64 = plan.arithmetic == Arithmetic::Fp64;
   const bool is_nonpersistent = plan.family == GemmFamily::NonPersistent;

@@ -10,7 +10,7 @@ namespace tilewright::ops {
 /// `shape` is as the kernel sees it: after the plan's swap.
 std::int64_t count_ctas(const GemmPlan& plan, const GemmShape& shape);
 
-/// SM clock cycles for a tiled or direct plan, with its staging and reduction.
+/// SM clock cycles for a GPU's plan, with its staging and reduction.
 double estimate_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target);
 
 // The rest is what the model's two files share.
@@ -31,6 +31,7 @@ inline double rows_inside(std::int64_t rows, int tile_rows) {
 }
 
 double fma_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target);
+double gemv_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target);
 double direct_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target);
 
 }  // namespace tilewright::ops

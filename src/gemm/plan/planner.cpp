@@ -5,6 +5,7 @@
 #include "gemm/plan/blackwell_tiles.hpp"
 #include "gemm/plan/candidates.hpp"
 #include "gemm/plan/cost_model.hpp"
+#include "gemm/plan/gemv_plans.hpp"
 #include "gemm/plan/hopper_plans.hpp"
 #include "gemm/plan/simt_plans.hpp"
 
@@ -146,7 +147,7 @@ bool may_skip_tiles(const GemmPlan& tiled, const GemmShape& shape) {
 bool may_skip_stages(const GemmPlan& tiled, const GemmShape& shape) {
   return (tiled.family == GemmFamily::Mma || tiled.family == GemmFamily::Wgmma ||
           tiled.family == GemmFamily::NonPersistent) &&
-         shape.batch > 1 && shape.k <= 512;
+         shape.batch > 1 && (shape.k <= 512 || DirectMmaTile::folds(shape.m, shape.n, shape.k) > 1);
 }
 
 bool counts_in_32_bits(const GemmShape& shape) {

@@ -1,4 +1,4 @@
-// The cost model's part for the FMA and direct kernels, in the same units. It is fitted to
+// The cost model's part for the FMA, GEMV and direct kernels, in the same units. It is fitted to
 // Hopper's timings of the best few dozen plans for each of many random products and batches.
 #include <cmath>
 
@@ -76,6 +76,17 @@ constexpr double kClusterLoss = 0.102;  // of the SMs, to clusters of more than 
 constexpr double kFmaReduction = 4770;
 constexpr double kFmaPerSplit = 12.4;
 constexpr double kFmaScratchTrips = 1.24;
+
+// The GEMV kernels. Where there are two costs, the first is for a matrix that is read in vectors.
+constexpr double kGemvStart = 5680;
+constexpr double kGemvCta = 3710;
+constexpr std::array kGemvTrip{720.0, 951.0};
+constexpr std::array kGemvPerByte{0.0129, 0.0213};  // on its SM
+constexpr std::array kNarrowStrip{1.6, 3.53};       // more traffic, over the strip's lanes
+constexpr double kGemvShortfall = 1.11;
+constexpr double kGemvExposed = 0.614;
+constexpr double kGemvClusterReduction = 902;
+constexpr double kGemvReduction = 3010;
 
 // The direct kernel: a warp's cycles on an SM.
 constexpr double kDirectStart = 1810;
@@ -181,6 +192,28 @@ double fma_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& ta
   if (plan.splits == 1) return cycles;
   return cycles + kFmaReduction + kFmaPerSplit * plan.splits +
          kFmaScratchTrips * static_cast<double>(plan.partial_bytes) / bandwidth;
+}
+
+double gemv_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {
+  const bool along_k = shape.b.along_rows, packed = is_packed(shape.b);
+  const int bytes = size_of(shape.dtype), path = packed ? 0 : 1;
+  const int sms = plan.cluster_k * target.clusters_at_once(plan.cluster_k);
+  const double share = static_cast<double>(count_ctas(plan, shape)) / std::max(sms, 1);
+  const double rounds = std::ceil(share / (along_k || bytes > 2 ? 3 : 2));
+
+  // A CTA's bytes for each output, and those that a thread has in flight.
+  const auto length =
+      static_cast<double>(std::min(plan.k_per_split / plan.cluster_k, shape.k) * bytes);
+  const int lone_values = along_k ? (bytes < 8 ? 20 : 8) : (bytes < 8 ? 32 : 16);
+  const int in_flight = packed ? 128 : lone_values * bytes;
+  const double trips = std::ceil(length * plan.tile_n / (kGemvThreads * in_flight));
+  const double on_sms =
+      rounds * (kGemvCta + trips * kGemvTrip[path]) +
+      std::ceil(share) * length * rows_inside(shape.n, plan.tile_n) * kGemvPerByte[path];
+  const double memory = kGemvShortfall * memory_cycles(shape, target) *
+                        (along_k ? 1 : 1 + kNarrowStrip[path] * 16 / (plan.tile_n * bytes));
+  return kGemvStart + std::max(on_sms, memory) + kGemvExposed * std::min(on_sms, memory) +
+         (plan.cluster_k > 1 ? kGemvClusterReduction : 0) + (plan.splits > 1 ? kGemvReduction : 0);
 }
 
 double direct_cycles(const GemmPlan& plan, const GemmShape& shape, const Target& target) {

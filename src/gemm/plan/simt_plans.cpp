@@ -64,23 +64,6 @@ void add_fma(const Candidates& candidates, const GemmPlan& plan) {
   if (tile.splits_k_in_cluster()) add_clusters(candidates, plan);
 }
 
-// The least of a row that is worth a CTA of its own, for that many lanes.
-std::int64_t shortest_dot(const GemmShape& shape, int lanes) {
-  return std::int64_t{16} * lanes * (shape.b.aligned_rows ? 16 / size_of(shape.dtype) : 2);
-}
-
-// Enough CTAs to keep memory busy, provided that each thread has a few loads to make.
-std::int64_t gemv_splits(const GemmShape& shape, int lanes, std::int64_t ctas,
-                         const Target& target) {
-  if (shape.b.along_rows) {
-    return std::min(6 * target.sm_count / ctas, shape.k / shortest_dot(shape, lanes));
-  }
-  // The second kernel costs as much as a few trips to memory.
-  const int loads_at_once = shape.b.aligned_columns || !is_half(shape.dtype) ? 8 : 4;
-  const std::int64_t trips = shape.k / (loads_at_once * kGemvThreads / lanes);
-  return trips < 4 ? 1 : std::min(3 * target.sm_count / ctas, trips);
-}
-
 }  // namespace
 
 void list_fma(const Candidates& candidates) {
@@ -106,51 +89,6 @@ void list_fma(const Candidates& candidates) {
     const GemmPlan staged = with_aligned_operands(plan, shape);
     if (staged.scratch_bytes() > 0) add_fma(candidates, staged);
   }
-}
-
-void list_gemv(const Candidates& candidates) {
-  const GemmShape& shape = candidates.shape;
-  if (shape.m != 1) return;
-  const int bytes = size_of(shape.dtype);
-  const bool along_k = shape.b.along_rows;
-  int lanes = gemv_lanes(along_k ? shape.k : shape.n, bytes);
-  // A small matrix that runs along n is cut into narrower strips, for more CTAs with less to do,
-  // as long as k has a row for each group of lanes, and another.
-  const auto most_ctas = [&] {
-    return ceil_div(shape.n * bytes, 16 * lanes) * shape.batch * ceil_div(shape.k, kGemvBlock);
-  };
-  while (!along_k && lanes > 2 && shape.k >= 4 * kGemvThreads / lanes &&
-         most_ctas() < 2 * std::int64_t{candidates.target.sm_count}) {
-    lanes /= 2;
-  }
-  // And where rows are few and long, several warps share each. That may take a second round of
-  // CTAs only where it saves a second kernel.
-  const int per_load = shape.b.aligned_rows ? 16 / bytes : 1;
-  const auto ctas_per_sm = [&] {
-    return static_cast<double>(shape.n * shape.batch * lanes) / kGemvThreads /
-           candidates.target.sm_count;
-  };
-  while (along_k && lanes < kGemvThreads && shape.k > std::int64_t{8} * lanes * per_load &&
-         ctas_per_sm() < (shape.k >= 2 * shortest_dot(shape, lanes) ? 2 : 1.5)) {
-    lanes *= 2;
-  }
-  // Many short rows would take several rounds of CTAs, each with a trip to memory.
-  const int in_one_trip = shape.b.aligned_rows ? 4 * per_load : 12;
-  while (along_k && lanes > 4 && shape.k <= std::int64_t{lanes} / 2 * in_one_trip &&
-         ctas_per_sm() > 3) {
-    lanes /= 2;
-  }
-  const int outputs = along_k ? kGemvThreads / lanes : lanes * 16 / bytes;
-  const GemmPlan plan{.family = GemmFamily::Gemv,
-                      .tile_m = 1,
-                      .tile_n = shape.gated ? 2 * outputs : outputs,
-                      .b = {along_k ? Major::K : Major::MN}};
-
-  constexpr std::int64_t kMostSplits = 1024;
-  const std::int64_t splits =
-      std::min(gemv_splits(shape, lanes, count_ctas(plan, shape), candidates.target), kMostSplits);
-  candidates.add_split(plan, shape.gated ? 1 : std::max(splits, shape.k / kMostIn32Bits + 1),
-                       kGemvBlock);
 }
 
 void list_direct(const Candidates& candidates) {

@@ -6,7 +6,6 @@
 namespace tilewright::ops {
 
 void list_fma(const Candidates& candidates);
-void list_gemv(const Candidates& candidates);
 void list_direct(const Candidates& candidates);
 
 }  // namespace tilewright::ops

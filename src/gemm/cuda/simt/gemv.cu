@@ -2,6 +2,8 @@
 #include "device/launch.cuh"
 #include "device/load_ahead.cuh"
 #include "device/prefetch.cuh"
+#include "device/ptx/barrier.cuh"
+#include "device/ptx/cluster.cuh"
 #include "device/ptx/opaque.cuh"
 #include "gemm/cuda/dispatch.cuh"
 #include "gemm/cuda/epilogue.cuh"
@@ -16,6 +18,7 @@ struct GemvParams {
   OperandPrefetch prefetch;
   GemmProblem problem;
   DenseScheduler scheduler;
+  Divisor32 cluster_k;
   int lanes;
   bool packed;  // the matrices, and for dot products the vector, can be read 16 bytes at a time
 };
@@ -38,6 +41,42 @@ TW_DEVICE void fetch_ahead(const OperandPrefetch& prefetch) {
   for (unsigned cache_line = blockIdx.x * kGemvThreads + threadIdx.x; cache_line < prefetch.count();
        cache_line += gridDim.x * kGemvThreads) {
     prefetch.fetch(cache_line);
+  }
+}
+
+/// A CTA's tile, and its rank among those of its cluster, which split the tile's K.
+struct Share {
+  WorkTile tile;
+  int rank;
+};
+
+TW_DEVICE Share share_of_cta(const GemvParams& params) {
+  auto item = static_cast<int>(blockIdx.x);
+  const int rank = ptx::kHasClusters ? params.cluster_k.take_from(item) : 0;
+  return {params.scheduler.tile(item, rank), rank};
+}
+
+// Every thread calls this. The first CTA of a cluster adds the others' sums to its own, in order.
+// Gated products are never split.
+template <class T>
+TW_DEVICE void finish_output(const GemvParams& params, int rank, bool has_output,
+                             const Position& output, Wide<T> sum, Wide<T> up) {
+  const int ctas = ptx::kHasClusters ? params.cluster_k.value() : 1;
+  has_output = has_output && rank == 0;
+  if constexpr (ptx::kHasClusters) {
+    __shared__ Wide<T> of_thread[kGemvThreads];
+    if (ctas > 1) {
+      of_thread[threadIdx.x] = sum;
+      ptx::publish_to_cluster();
+      load_ahead<kPortableCluster - 1>(
+          1, has_output ? ctas : 0, 1,
+          [&](int other) { return *ptx::pointer_in_cta(&of_thread[threadIdx.x], other); },
+          [&](Wide<T> part) { sum += part; });
+    }
+  }
+  if (has_output) finish<T>(params.problem, output, sum, up);
+  if constexpr (ptx::kHasClusters) {
+    if (ctas > 1) ptx::sync_cluster();  // the first may still be reading this CTA's sums
   }
 }
 
@@ -137,7 +176,7 @@ __global__ void __launch_bounds__(kGemvThreads, 3)
     dot_kernel(const __grid_constant__ GemvParams params) {
   fetch_ahead(params.prefetch);
   const GemmProblem& problem = params.problem;
-  const WorkTile tile = params.scheduler.tile(static_cast<int>(blockIdx.x));
+  const auto [tile, rank] = share_of_cta(params);
   const int lane = static_cast<int>(threadIdx.x) & (params.lanes - 1);
   const std::int64_t row =
       (std::int64_t{tile.n} * kGemvThreads + threadIdx.x) >> (__ffs(params.lanes) - 1);
@@ -157,21 +196,20 @@ __global__ void __launch_bounds__(kGemvThreads, 3)
             row < problem.n ? length : 0, lane);
     sum = add_across(params.lanes, sum);
   }
-  if (lane == 0 && row < problem.n) {
-    finish<T>(problem, {tile.out_outer, tile.inner, 0, row}, sum, up);
-  }
+  finish_output<T>(params, rank, lane == 0 && row < problem.n, {tile.out_outer, tile.inner, 0, row},
+                   sum, up);
 }
 
 // For a matrix that runs along n: `lanes` threads span the CTA's outputs, and the groups of them
 // take turns along k. Packed, a thread's outputs are neighbours; otherwise its lanes' are.
 template <class T>
-__global__ void __launch_bounds__(kGemvThreads)
+__global__ void __launch_bounds__(kGemvThreads, sizeof(T) == 2 ? 2 : 3)
     axpy_kernel(const __grid_constant__ GemvParams params) {
   using W = Wide<T>;
   __shared__ W partial[kWarps][32 * kWidth<T>];
   fetch_ahead(params.prefetch);
   const GemmProblem& problem = params.problem;
-  const WorkTile tile = params.scheduler.tile(static_cast<int>(blockIdx.x));
+  const auto [tile, rank] = share_of_cta(params);
   const int thread = static_cast<int>(threadIdx.x);
   const int lane = thread & (params.lanes - 1), lane_bits = __ffs(params.lanes) - 1;
   const int group = thread >> lane_bits, groups = kGemvThreads >> lane_bits;
@@ -240,9 +278,8 @@ __global__ void __launch_bounds__(kGemvThreads)
 #pragma unroll
     for (int warp = 0; warp < kWarps; ++warp) sum += thread < rows ? partial[warp][thread] : 0;
   }
-  if (thread < rows) {
-    finish<T>(problem, {tile.out_outer, tile.inner, 0, first_row + thread}, sum, up);
-  }
+  finish_output<T>(params, rank, thread < rows, {tile.out_outer, tile.inner, 0, first_row + thread},
+                   sum, up);
 }
 
 }  // namespace
@@ -257,12 +294,17 @@ void launch_gemv(const GemmLaunch& request) {
                    : has_aligned_rows(matrix.transposed(), problem.k, problem.n, bytes);
   };
   const DenseScheduler scheduler(problem, request.plan, kGemvBlock, 1);
+  const int cluster = request.plan.cluster_k, ctas = scheduler.items() * cluster;
   const GemvParams params{
-      OperandPrefetch(request, std::int64_t{kCacheLinesAhead} * kGemvThreads * scheduler.items()),
-      problem, scheduler, along_k ? kGemvThreads / outputs : outputs * bytes / 16,
+      OperandPrefetch(request, std::int64_t{kCacheLinesAhead} * kGemvThreads * ctas),
+      problem,
+      scheduler,
+      Divisor32(cluster),
+      along_k ? kGemvThreads / outputs : outputs * bytes / 16,
       is_packed(problem.b) && (!problem.gated || is_packed(problem.up)) &&
           (!along_k || has_aligned_rows(problem.a, 1, problem.k, bytes))};
-  const LaunchShape shape{static_cast<unsigned>(params.scheduler.items()), kGemvThreads};
+  const LaunchShape shape{static_cast<unsigned>(ctas), kGemvThreads, 0,
+                          static_cast<unsigned>(cluster)};
   with_floating_type(problem.dtype, [&]<class T>(T) {
     along_k ? launch<dot_kernel<T>>(shape, request.stream, params)
             : launch<axpy_kernel<T>>(shape, request.stream, params);
